@@ -1,0 +1,1 @@
+"""Image classifiers, features and search from Fisher vectors."""

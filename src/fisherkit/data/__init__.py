@@ -1,0 +1,1 @@
+"""Reading images, labels and descriptor bags; views; splits."""
