@@ -1,0 +1,1 @@
+"""Measures of classification and retrieval, by the published protocols."""

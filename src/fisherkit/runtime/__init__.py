@@ -1,0 +1,1 @@
+"""Where and within what limits work runs: threads, memory, cache, cluster and progress."""
