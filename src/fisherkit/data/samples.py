@@ -1,0 +1,211 @@
+"""A sample before it is read (`Sample`) and after (`Picture` or `Bag`)."""
+
+import os
+import threading
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+from PIL import ExifTags, Image
+
+from fisherkit.arrays import Array, BoolArray, FloatArray
+from fisherkit.errors import InputError, UnreadableSampleError
+
+Source = Path | Image.Image | np.ndarray
+
+IMAGE_SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".tif", ".tiff", ".webp", ".bmp"}
+    | {".gif", ".pbm", ".pgm", ".ppm", ".pnm", ".jp2", ".j2k", ".j2c", ".jpf", ".jpx"}
+    | {".avif", ".heic", ".heif"}
+)
+HDF5_SUFFIXES = frozenset({".h5", ".hdf5"})
+BAG_SUFFIXES = HDF5_SUFFIXES | {".npy"}
+
+_CHUNK_BYTES = 1 << 20
+_DECODING = threading.Lock()
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Sample:
+    """Where an image or a bag of descriptors is.
+
+    Attributes:
+        source: An absolute path, a PIL image or an array.
+        name: What users are shown: the path as they gave it.
+        mask: An image of the same size, not zero where patches may be used.
+        is_bag: Whether the source holds descriptors rather than pixels.
+        member: The dataset inside an HDF5 file.
+    """
+
+    source: Source
+    name: str
+    mask: Source | None = None
+    is_bag: bool = False
+    member: str | None = None
+
+    def digest(self) -> bytes:
+        """16 bytes that change with the content or the mask, but not with the name."""
+        try:
+            content = self.source if self.member is None else read_member(self.source, self.member)
+            parts = [_digest_of(part) for part in (content, self.mask) if part is not None]
+        except (OSError, ValueError, KeyError, SyntaxError) as error:
+            raise unreadable(self.name, error) from error
+        return xxhash.xxh3_128_digest(b"".join(parts))
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Picture:
+    """An image ready to be described.
+
+    Attributes:
+        pixels: (H, W, B) finite float32, nominally 0 to 1: a transposed view of C-contiguous
+            (B, H, W) planes.
+        mask: (H, W), true where pixels may be used; None if all may.
+        notes: Sentences without file names, so that a run can log each of them once.
+    """
+
+    pixels: FloatArray
+    mask: BoolArray | None = None
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Bag:
+    """A checked (n, D) array of descriptors, with notes as in `Picture`."""
+
+    descriptors: FloatArray
+    notes: tuple[str, ...] = ()
+
+
+def as_samples(X: Iterable[Any], masks: Iterable[Any] | None = None) -> list[Sample]:
+    """One sample for each path, PIL image, array or `Sample` in `X`, and its mask or None."""
+    items = _as_list(X, "images")
+    samples = [_as_sample(item, f"image {index}") for index, item in enumerate(items)]
+    if masks is None:
+        return samples
+    masks = _as_list(masks, "masks")
+    if len(masks) != len(samples):
+        raise InputError(
+            f"There are {len(samples)} images but {len(masks)} masks. "
+            "Give one mask, or None, for each image."
+        )
+    return [
+        sample if mask is None else replace(sample, mask=_as_source(mask, f"mask {index}"))
+        for index, (sample, mask) in enumerate(zip(samples, masks, strict=True))
+    ]
+
+
+def file_samples(path: Path, name: str) -> list[Sample]:
+    """The file's one sample, or one for each 2-D dataset of an HDF5 file, in order of name."""
+    path = path.absolute()
+    suffix = path.suffix.lower()
+    members = _matrix_members(path) if suffix in HDF5_SUFFIXES else []
+    if len(members) > 1:
+        return [Sample(path, f"{name}:{member}", is_bag=True, member=member) for member in members]
+    member = members[0] if members else None
+    return [Sample(path, name, is_bag=suffix in BAG_SUFFIXES, member=member)]
+
+
+def read_member(path: Source, member: str) -> Array:
+    """One dataset of an HDF5 file."""
+    import h5py
+
+    with h5py.File(path, "r") as file:
+        return np.asarray(file[member])
+
+
+def decoded(image: Image.Image) -> Image.Image:
+    """A user's PIL image with its pixels loaded. Pillow's lazy loading is not thread-safe."""
+    with _DECODING:
+        try:
+            image.load()
+        except (AssertionError, AttributeError) as error:
+            raise OSError("its file was closed before the pixels were loaded") from error
+    return image
+
+
+def unreadable(name: str, cause: object) -> UnreadableSampleError:
+    """The error for a sample that cannot be used."""
+    reason = getattr(cause, "strerror", None) or str(cause) or type(cause).__name__
+    return UnreadableSampleError(f"Cannot read {name}: {reason.rstrip('.')}.")
+
+
+def _as_list(items: Iterable[Any], kind: str) -> list[Any]:
+    if isinstance(items, str | bytes | os.PathLike | Image.Image) or not np.iterable(items):
+        raise InputError(
+            f"Expected a list of {kind}, not {items!r}. Put a single one in a list: [...]."
+        )
+    if getattr(items, "ndim", None) == 2:
+        table = np.asarray(items)
+        if table.shape[1] == 1 and table.dtype.kind in "OU":
+            return list(table[:, 0])
+        raise InputError(
+            f"Expected a list of {kind}, not a table of shape {table.shape}. "
+            "Give one column of paths or an (n, H, W[, B]) array, or put a single one in a list."
+        )
+    return list(items)
+
+
+def _as_sample(item: Any, name: str) -> Sample:
+    if isinstance(item, Sample):
+        return item
+    source = _as_source(item, name)
+    if not isinstance(source, Path):
+        return Sample(source, name)
+    samples = file_samples(source, os.fspath(item))
+    if len(samples) > 1:
+        # Expanding it here would put every later result out of step with its label.
+        raise InputError(
+            f"{item} holds {len(samples)} bags where one is expected. Save one bag a file."
+        )
+    return samples[0]
+
+
+def _as_source(item: Any, name: str) -> Source:
+    if isinstance(item, str | os.PathLike):
+        return Path(item).absolute()
+    if isinstance(item, Image.Image | np.ndarray):
+        return item
+    if np.iterable(item) and hasattr(item, "__array__"):
+        return np.asarray(item)
+    raise InputError(f"Expected a path, a PIL image or an array as {name}, not {item!r:.60}.")
+
+
+def _matrix_members(path: Path) -> list[str]:
+    import h5py
+
+    members = []
+
+    def collect(name: str, node: object) -> None:
+        if isinstance(node, h5py.Dataset) and node.ndim == 2:
+            members.append(name)
+
+    try:
+        with h5py.File(path, "r") as file:
+            file.visititems(collect)
+    except (OSError, RuntimeError, KeyError):
+        return []  # It is reported when it is read, like any other damaged file.
+    return sorted(members)
+
+
+def _digest_of(source: Source) -> bytes:
+    hasher = xxhash.xxh3_128()
+    if isinstance(source, Path):
+        with source.open("rb") as file:
+            while chunk := file.read(_CHUNK_BYTES):
+                hasher.update(chunk)
+    elif isinstance(source, Image.Image):
+        image = decoded(source)
+        orientation = image.getexif().get(ExifTags.Base.Orientation)
+        colours = image.getpalette("RGBA"), image.info.get("transparency")
+        hasher.update(repr((image.mode, image.size, orientation, colours)).encode())
+        hasher.update(image.tobytes())
+    else:
+        hasher.update(repr((source.dtype.str, source.shape)).encode())
+        hasher.update(source.tobytes())
+        if np.ma.is_masked(source):
+            hasher.update(np.ma.getmaskarray(source).tobytes())
+    return hasher.digest()
