@@ -2,7 +2,7 @@
 
 import errno
 import os
-import secrets
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,6 +11,8 @@ from fisherkit.errors import InputError
 
 _NO_SPACE = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
 _NOT_ALLOWED = {errno.EACCES, errno.EPERM, errno.EROFS}
+_PARTIAL = ".partial-"
+_ABANDONED_AFTER_SECONDS = 3600
 
 
 def check_writable(path: str | os.PathLike[str]) -> None:
@@ -42,6 +44,24 @@ def atomic_output(path: str | os.PathLike[str]) -> Iterator[Path]:
             temporary.unlink()
 
 
+def remove_abandoned(folder: Path) -> None:
+    """Remove the half-written files that killed runs left in one of fisherkit's own folders."""
+    for partial in folder.glob(f"{_PARTIAL}*"):
+        with suppress(OSError):
+            if time.time() - partial.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
+                partial.unlink()
+
+
+def make_folder(folder: Path) -> None:
+    """Create `folder` and its parents unless they exist."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except FileExistsError as error:
+        raise InputError(f"Cannot use {folder}: it is a file. Give a folder.") from error
+    except OSError as error:
+        raise write_error(folder, error) from error
+
+
 def write_error(path: Path, error: OSError) -> InputError:
     """The message for a failure to write `path`."""
     if error.errno in _NO_SPACE:
@@ -55,7 +75,7 @@ def write_error(path: Path, error: OSError) -> InputError:
 
 def _create_temporary(path: Path) -> Path:
     target = Path(os.path.realpath(path))
-    temporary = target.parent / f".partial-{secrets.token_hex(8)}{path.suffix}"
+    temporary = target.parent / f"{_PARTIAL}{os.urandom(8).hex()}{path.suffix}"
     try:
         if target.is_dir():
             raise InputError(f"Cannot write {path}: it is a folder. Give the name of a file.")

@@ -1,0 +1,106 @@
+"""Accuracy and calibration. A class index of -1 is a label the model lacks: always a mistake."""
+
+import unicodedata
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fisherkit.arrays import Array, IntArray
+from fisherkit.errors import InputError
+from fisherkit.metrics.precision import mean_average_precision
+
+if TYPE_CHECKING:
+    from fisherkit.data.targets import Targets
+
+
+def top_k_accuracy(indices: ArrayLike, scores: ArrayLike, k: int) -> float:
+    """Share of the class `indices` (n,) that are among the `k` best of their `scores` (n, C).
+
+    Of equal scores the earlier class comes first, as in a prediction.
+    """
+    indices, scores = np.asarray(indices), _checked(scores)
+    true_scores = scores[np.arange(len(scores)), indices][:, None]
+    is_earlier = np.arange(scores.shape[1]) < indices[:, None]
+    n_ahead = ((scores > true_scores) | ((scores == true_scores) & is_earlier)).sum(axis=1)
+    return float(np.mean((n_ahead < k) & (indices >= 0)))
+
+
+def mean_class_accuracy(labels: ArrayLike, predicted: ArrayLike) -> float:
+    """Mean recall over the classes that occur in `labels`. Both arguments are (n,)."""
+    _, classes = np.unique(np.asarray(labels), return_inverse=True)
+    is_right = np.asarray(labels) == np.asarray(predicted)
+    return float(np.mean(np.bincount(classes, weights=is_right) / np.bincount(classes)))
+
+
+def expected_calibration_error(
+    indices: ArrayLike, probabilities: ArrayLike, n_bins: int = 15
+) -> float:
+    """Gap between the top probability and the accuracy, averaged over equal-width bins.
+
+    `indices` is (n,) and `probabilities` (n, C). A bin counts by its number of samples.
+    """
+    probabilities = _checked(probabilities)
+    confidence = probabilities.max(axis=1).astype(np.float64)
+    is_right = probabilities.argmax(axis=1) == np.asarray(indices)
+    bins = np.clip(np.ceil(confidence * n_bins).astype(np.intp) - 1, 0, n_bins - 1)
+    return float(np.abs(np.bincount(bins, weights=is_right - confidence)).sum() / len(bins))
+
+
+def summarize(
+    targets: "Targets", probabilities: ArrayLike, model_classes: Iterable[Any]
+) -> dict[str, Any]:
+    """All the measures of `probabilities` (n, C), whose columns are `model_classes`.
+
+    `targets` has classes of its own, matched to the model's by name.
+    """
+    probabilities = _checked(probabilities)
+    columns = _columns_by_name(targets.classes, model_classes)
+    if targets.multilabel:
+        return {
+            "n_images": len(probabilities),
+            "map": _mean_precision(targets.matrix, probabilities, columns, "voc07"),
+            "map_voc12": _mean_precision(targets.matrix, probabilities, columns, "voc12"),
+        }
+    labels = np.asarray(targets.indices)
+    indices = np.where(labels >= 0, columns[labels], -1)
+    is_right = probabilities.argmax(axis=1) == indices
+    return {
+        "n_images": len(probabilities),
+        "top1": top_k_accuracy(indices, probabilities, 1),
+        "top5": top_k_accuracy(indices, probabilities, 5),
+        # By the set's own labels, so that each class the model lacks counts separately.
+        "mean_class_accuracy": mean_class_accuracy(labels, np.where(is_right, labels, np.nan)),
+        "calibration_error": expected_calibration_error(indices, probabilities),
+    }
+
+
+def _mean_precision(matrix: Array, probabilities: Array, columns: IntArray, protocol: str) -> float:
+    """Mean average precision in which a class that the model lacks scores zero."""
+    has_positive = (matrix == 1).any(axis=0)
+    known = has_positive & (columns >= 0)
+    if has_positive.any() and not known.any():
+        return 0.0
+    mean = mean_average_precision(matrix[:, known], probabilities[:, columns[known]], protocol)
+    return mean * float(known.sum() / has_positive.sum())
+
+
+def _columns_by_name(classes: Iterable[Any], model_classes: Iterable[Any]) -> IntArray:
+    def name(label: Any) -> str:
+        # macOS spells the accents in folder names differently from a label table.
+        return unicodedata.normalize("NFC", str(label))
+
+    model_classes = list(model_classes)
+    by_value = {label: column for column, label in enumerate(model_classes)}
+    by_name = {name(label): column for column, label in enumerate(model_classes)}
+    return np.array([by_value.get(label, by_name.get(name(label), -1)) for label in classes], int)
+
+
+def _checked(scores: ArrayLike) -> Array:
+    scores = np.asarray(scores)
+    if len(scores) == 0:
+        raise InputError("There are no samples to evaluate. Give at least one.")
+    if np.isnan(scores).any():
+        raise InputError("The scores hold NaN, which cannot be ranked. Give finite scores.")
+    return scores

@@ -1,0 +1,170 @@
+"""The options of a run. They decide how fast a result comes, never what it is."""
+
+import atexit
+import os
+import re
+import signal
+import tempfile
+import threading
+from collections.abc import Hashable, Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from functools import cache as memoized
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any, NoReturn
+
+from fisherkit.errors import InputError
+from fisherkit.runtime.blas import single_threaded_blas
+from fisherkit.runtime.machine import usable_cpus, usable_memory
+from fisherkit.runtime.scheduler import connect
+from fisherkit.runtime.scratch import temporary_folder
+from fisherkit.storage.atomic import check_writable, make_folder
+
+_DEFAULT_MEMORY_SHARE = 0.7
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """Compute threads, memory budget in bytes, cache folder, Dask client, device and progress."""
+
+    jobs: int
+    memory: int
+    cache: Path | None = None
+    client: Any = None
+    device: str = "cpu"
+    progress: bool = False
+
+
+@dataclass
+class Run:
+    """What all threads share until the outermost `using` ends."""
+
+    cleanup: ExitStack = field(default_factory=ExitStack)
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    scratch_folders: dict[Path, Path] = field(default_factory=dict)
+    notices: dict[str, None] = field(default_factory=dict)  # a set that keeps its order
+    verified_files: set[Hashable] = field(default_factory=set)
+
+
+_runtime: ContextVar[Runtime | None] = ContextVar("runtime", default=None)
+_run: ContextVar[Run | None] = ContextVar("run", default=None)
+
+
+def current() -> Runtime:
+    """The options of the innermost `using`, or the defaults outside any."""
+    return _runtime.get() or _defaults()
+
+
+def current_run() -> Run:
+    """The state of the outermost `using`. Outside any, each call is a run of its own."""
+    return _run.get() or Run()
+
+
+@contextmanager
+def using(
+    jobs: int | None = None,
+    memory: int | str | None = None,
+    cache: str | os.PathLike[str] | None = None,
+    client: Any = None,
+    scheduler: str | None = None,
+    device: str | None = None,
+    progress: bool | None = None,
+) -> Iterator[Runtime]:
+    """Set options for a block, in which BLAS keeps to one thread. None inherits an option.
+
+    `jobs` is a number of threads, or -1 for all CPUs. `memory` is in bytes or like "4G".
+    `scheduler` is the address of a Dask scheduler, to connect to in place of a `client`.
+    """
+    if client is not None and scheduler is not None:
+        raise InputError(f"Both a Dask client and the scheduler {scheduler} were given. Give one.")
+    options: dict[str, Any] = {
+        "jobs": None if jobs is None else _thread_count(jobs),
+        "memory": None if memory is None else parse_memory(memory),
+        "cache": None if cache is None else _cache_folder(cache),
+        "client": client,
+        "device": device,
+        "progress": progress,
+    }
+    with ExitStack() as stack:
+        if _run.get() is None:
+            stack.enter_context(_unwinding_on_sigterm())
+            run = Run(cleanup=stack.enter_context(ExitStack()))
+            stack.callback(_run.reset, _run.set(run))
+        if scheduler is not None:
+            options["client"] = stack.enter_context(connect(scheduler))
+        given = {name: value for name, value in options.items() if value is not None}
+        runtime = replace(current(), **given)
+        stack.callback(_runtime.reset, _runtime.set(runtime))
+        stack.enter_context(single_threaded_blas)
+        yield runtime
+
+
+def scratch_folder() -> Path:
+    """A temporary folder, under the cache if there is one, that lasts as long as the run."""
+    run = _run.get() or _process_run()
+    parent = current().cache or Path(tempfile.gettempdir())
+    with run.lock:
+        if parent not in run.scratch_folders:
+            run.scratch_folders[parent] = run.cleanup.enter_context(temporary_folder(parent))
+        return run.scratch_folders[parent]
+
+
+def parse_memory(memory: int | str) -> int:
+    """Bytes in an amount such as 4G, 512MB or 1.5 GiB. Units are powers of 1,024."""
+    n_bytes = 0
+    if isinstance(memory, Real):
+        n_bytes = int(memory)
+    elif amount := re.fullmatch(r"\s*(\d*\.?\d+)\s*([kmgt])(?:i?b?)\s*", str(memory).lower()):
+        n_bytes = int(float(amount[1]) * 1024 ** (1 + "kmgt".index(amount[2])))
+    elif re.fullmatch(r"\s*\d{7,}\s*", str(memory)):  # a shorter number has lost its unit
+        n_bytes = int(memory)
+    if n_bytes <= 0:
+        raise InputError(f"'{memory}' is not an amount of memory. Write it like 4G or 512M.")
+    return n_bytes
+
+
+@memoized
+def _defaults() -> Runtime:
+    return Runtime(jobs=usable_cpus(), memory=int(_DEFAULT_MEMORY_SHARE * usable_memory()))
+
+
+@memoized
+def _process_run() -> Run:
+    run = Run()
+    atexit.register(run.cleanup.close)
+    return run
+
+
+def _thread_count(jobs: int) -> int:
+    if not isinstance(jobs, Integral) or jobs == 0:
+        raise InputError(f"{jobs!r} is not a number of jobs. Give 1 or more, or -1 for all CPUs.")
+    return int(jobs) if jobs > 0 else max(1, _defaults().jobs + 1 + int(jobs))
+
+
+def _cache_folder(cache: str | os.PathLike[str]) -> Path:
+    folder = Path(cache).expanduser().absolute()
+    if folder != current().cache:
+        make_folder(folder)
+        check_writable(folder / ".probe")
+    return folder
+
+
+@contextmanager
+def _unwinding_on_sigterm() -> Iterator[None]:
+    """Let SIGTERM clean up as Ctrl-C does, unless the application handles it itself."""
+
+    def unwind(number: int, frame: object) -> NoReturn:
+        raise SystemExit(128 + number)
+
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    if not is_main_thread or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+    signal.signal(signal.SIGTERM, unwind)
+    try:
+        yield
+    finally:
+        if signal.getsignal(signal.SIGTERM) is unwind:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)

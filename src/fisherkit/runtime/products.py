@@ -1,0 +1,100 @@
+"""Matrix products on our threads. Tiles depend on shapes alone, so bits do not depend on jobs."""
+
+import math
+from itertools import combinations, product
+
+import numpy as np
+
+from fisherkit.arrays import Array, FloatArray
+from fisherkit.runtime.executors import thread_map
+
+_LARGEST_SIDE = 1024
+_SMALLEST_SIDE = 128
+_WANTED_TILES = 8  # more would serve more threads, but each tile packs its operands anew
+_SMALLEST_WORK = 1 << 23  # multiplications that repay handing a tile to a thread
+_CONVERTED_DEPTH = 2048  # columns converted to float32 at a time
+
+
+def matmul(a: Array, b: Array, out: FloatArray | None = None) -> FloatArray:
+    """The float32 product (m, n) of `a` (m, k) and `b` (k, n), of any layout and numeric type."""
+    if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[0]:
+        raise ValueError(f"Cannot multiply shapes {a.shape} and {b.shape}.")
+    (m, k), n = a.shape, b.shape[1]
+    if out is not None and (out.shape != (m, n) or out.dtype != np.float32):
+        raise ValueError(f"out must be float32 of shape {(m, n)}, not {out.dtype} {out.shape}.")
+    if out is not None and (np.may_share_memory(out, a) or np.may_share_memory(out, b)):
+        out[...] = matmul(a, b)
+        return out
+    result = np.empty((m, n), np.float32) if out is None else out
+
+    def fill(tile: tuple[slice, slice]) -> None:
+        _multiply(a[tile[0]], b[:, tile[1]], result[tile])
+
+    list(thread_map(fill, _tiles(m, k, n)))
+    return result
+
+
+def gram(rows: Array) -> FloatArray:
+    """The exactly symmetric float32 matrix (n, n) of the dot products of `rows` (n, d)."""
+    n = len(rows)
+    result = np.empty((n, n), np.float32)
+    blocks = _split(n, min(_LARGEST_SIDE, max(_SMALLEST_SIDE, math.ceil(n / 4))))
+
+    def fill(tile: tuple[slice, slice]) -> None:
+        first, second = tile
+        if first == second:
+            _multiply(rows[first], None, result[tile])
+        else:
+            _multiply(rows[first], rows[second].T, result[tile])
+            result[second, first] = result[tile].T
+
+    # Diagonal tiles cost half as much; coming last, they even out the threads' loads.
+    list(thread_map(fill, [*combinations(blocks, 2), *((block, block) for block in blocks)]))
+    return result
+
+
+def _tiles(m: int, k: int, n: int) -> list[tuple[slice, slice]]:
+    height, width = min(m, _LARGEST_SIDE), min(n, _LARGEST_SIDE)
+    while (
+        height * width * k >= 2 * _SMALLEST_WORK
+        and max(height, width) >= 2 * _SMALLEST_SIDE
+        and math.ceil(m / height) * math.ceil(n / width) < _WANTED_TILES
+    ):
+        if height > width:
+            height = math.ceil(height / 2)
+        else:
+            width = math.ceil(width / 2)
+    return list(product(_split(m, height), _split(n, width)))
+
+
+def _split(length: int, most: int) -> list[slice]:
+    """Nearly equal slices, which start at multiples of 16 to suit vector registers."""
+    if length == 0:
+        return []
+    step = 16 * math.ceil(length / math.ceil(length / most) / 16)
+    return [slice(start, start + step) for start in range(0, length, step)]
+
+
+def _multiply(a: Array, b: Array | None, out: FloatArray) -> None:
+    """`out = a @ b`. With `b` None it is `a @ a.T`, for which BLAS does half the work."""
+    k = max(1, a.shape[1])
+    depth = k if _suits_blas(a) and (b is None or _suits_blas(b)) else _CONVERTED_DEPTH
+    term = np.empty(out.shape, np.float32) if k > depth else out
+    for start in range(0, k, depth):
+        left = _as_float32(a[:, start : start + depth])
+        right = left.T if b is None else _as_float32(b[start : start + depth])
+        if start == 0:
+            np.matmul(left, right, out=out)
+        else:
+            out += np.matmul(left, right, out=term)
+        del left, right  # so that the next pair takes their place in memory
+
+
+def _suits_blas(array: Array) -> bool:
+    return array.dtype == np.float32 and array.itemsize in array.strides
+
+
+def _as_float32(array: Array) -> FloatArray:
+    if _suits_blas(array):
+        return array
+    return np.array(array, dtype=np.float32)

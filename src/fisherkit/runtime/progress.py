@@ -1,0 +1,117 @@
+"""Progress and notices, on standard error."""
+
+import logging
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from datetime import timedelta
+from typing import Any, Protocol
+
+from fisherkit.runtime.context import current, current_run
+from fisherkit.runtime.threads import in_worker_thread, raise_if_stopped
+
+_SECONDS_BETWEEN_LINES = 10.0
+
+logger = logging.getLogger("fisherkit")
+
+
+class Advance(Protocol):
+    """Counts `n` more steps as done. Any thread may call it."""
+
+    def __call__(self, n: int = 1) -> None: ...
+
+
+@contextmanager
+def track(description: str, total: int | None) -> Iterator[Advance]:
+    """Show the progress of `total` steps (None if unknown), if `current().progress` asks for it."""
+    with ExitStack() as stack:
+        show = None
+        if current().progress and not in_worker_thread():
+            display = _bars.show if sys.stderr.isatty() else _lines
+            show = stack.enter_context(display(description, total))
+
+        def advance(n: int = 1) -> None:
+            raise_if_stopped()
+            if show is not None:
+                show(n)
+
+        yield advance
+
+
+def notice_once(text: str) -> None:
+    """Log `text` unless this run already has."""
+    run = current_run()
+    with run.lock:
+        if text in run.notices:
+            return
+        run.notices[text] = None
+    logger.warning("%s", text)
+
+
+class _Bars:
+    """The one live display that a terminal can hold, with a bar for each open `track`."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._display: Any = None
+
+    @contextmanager
+    def show(self, description: str, total: int | None) -> Iterator[Callable[[int], None]]:
+        with self._lock:
+            display = self._display = self._display or self._start()
+            task = display.add_task(description, total=total)
+        try:
+            yield lambda n: display.advance(task, n)
+        finally:
+            with self._lock:
+                display.remove_task(task)
+                if not display.tasks:
+                    self._display = None
+                    display.stop()
+
+    @staticmethod
+    def _start() -> Any:
+        from rich import console, progress  # slow to import
+
+        display = progress.Progress(
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.MofNCompleteColumn(),
+            progress.TimeRemainingColumn(),
+            progress.TextColumn("left"),
+            console=console.Console(stderr=True),
+            transient=True,
+            # Rich prints redirected text on its own stream, which must not take piped results.
+            redirect_stdout=sys.stdout.isatty(),
+        )
+        display.start()
+        return display
+
+
+_bars = _Bars()
+
+
+@contextmanager
+def _lines(description: str, total: int | None) -> Iterator[Callable[[int], None]]:
+    """An occasional line for a log file. Quick work prints nothing."""
+    lock = threading.Lock()
+    started = last_line = time.monotonic()
+    done = 0
+
+    def advance(n: int) -> None:
+        nonlocal done, last_line
+        with lock:
+            done += n
+            now = time.monotonic()
+            if done == 0 or now - last_line < _SECONDS_BETWEEN_LINES:
+                return
+            last_line = now
+            line = f"{description}: {done:,}"
+            if total is not None:
+                left = timedelta(seconds=round((now - started) * max(0, total - done) / done))
+                line += f" of {total:,}, {left} left"
+            print(line, file=sys.stderr, flush=True)
+
+    yield advance

@@ -1,0 +1,44 @@
+"""Temporary folders that do not outlive their run, however it ends."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from fisherkit.storage.atomic import write_error
+
+_PREFIX = "fisherkit-scratch-"
+
+
+@contextmanager
+def temporary_folder(parent: Path) -> Iterator[Path]:
+    """A private folder in `parent`. A lock beside it tells other runs that its owner is alive."""
+    from filelock import FileLock  # slow to import, and most runs need no scratch space
+
+    for leftover in parent.glob(f"{_PREFIX}{'[0-9a-f]' * 16}"):
+        with suppress(OSError), FileLock(_lock_path(leftover), timeout=0):  # Timeout is an OSError
+            _remove(leftover)
+
+    folder = parent / f"{_PREFIX}{os.urandom(8).hex()}"
+    lock = FileLock(_lock_path(folder), thread_local=False)
+    try:
+        try:
+            lock.acquire()
+            folder.mkdir(mode=0o700)
+        except OSError as error:
+            raise write_error(folder, error) from error
+        yield folder
+    finally:
+        _remove(folder)
+        lock.release()
+
+
+def _lock_path(folder: Path) -> Path:
+    return folder.with_suffix(".lock")
+
+
+def _remove(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    with suppress(OSError):
+        _lock_path(folder).unlink()
