@@ -1,6 +1,7 @@
 """A sample before it is read (`Sample`) and after (`Picture` or `Bag`)."""
 
 import os
+import struct
 import threading
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -127,6 +128,14 @@ def decoded(image: Image.Image) -> Image.Image:
     return image
 
 
+def orientation_of(image: Image.Image) -> int:
+    """The EXIF orientation. Damaged metadata means upright, as it does to a viewer."""
+    try:
+        return image.getexif().get(ExifTags.Base.Orientation, 1)
+    except (SyntaxError, ValueError, struct.error):
+        return 1
+
+
 def unreadable(name: str, cause: object) -> UnreadableSampleError:
     """The error for a sample that cannot be used."""
     reason = getattr(cause, "strerror", None) or str(cause) or type(cause).__name__
@@ -199,9 +208,8 @@ def _digest_of(source: Source) -> bytes:
                 hasher.update(chunk)
     elif isinstance(source, Image.Image):
         image = decoded(source)
-        orientation = image.getexif().get(ExifTags.Base.Orientation)
         colours = image.getpalette("RGBA"), image.info.get("transparency")
-        hasher.update(repr((image.mode, image.size, orientation, colours)).encode())
+        hasher.update(repr((image.mode, image.size, orientation_of(image), colours)).encode())
         hasher.update(image.tobytes())
     else:
         hasher.update(repr((source.dtype.str, source.shape)).encode())

@@ -1,0 +1,325 @@
+"""Bringing every sample of a collection to the same bands, range of values and working size."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from fisherkit._kernels import resize
+from fisherkit.arrays import Array, BoolArray, FloatArray
+from fisherkit.base import Estimator
+from fisherkit.data.bags import check_bag, read_bag
+from fisherkit.data.images import read_raster
+from fisherkit.data.levels import learn_levels
+from fisherkit.data.masks import read_mask, resize_mask
+from fisherkit.data.rasters import Raster
+from fisherkit.data.samples import Bag, Picture, Sample, as_samples
+from fisherkit.errors import InputError, UnreadableSampleError
+
+T = TypeVar("T")
+
+_SURVEYED_SAMPLES = 64
+_SURVEYED_PIXELS = 16_384
+_GREY_TOLERANCE = 2.5 / 255
+_STRIP_ALLOWANCE = 4
+_NATIVE_STRIP_PIXELS = 4_000_000
+# Values this far past the learned range are cut, so that their squares stay finite.
+_VALUE_BOUND = 64.0
+
+
+class ImagePreparer(Estimator):
+    """Read samples as pictures of one kind, or as bags of one width.
+
+    Args:
+        max_pixels: Larger images are shrunk to this many pixels. None or 0 keeps their size.
+        min_side: Smaller images are enlarged until their shorter side has this length.
+        bands: The bands to use, counted from 0. None uses all.
+        draft: Whether a large JPEG file may be decoded at a reduced size, which is faster but
+            gives slightly different pixels.
+
+    Attributes:
+        holds_bags_: Whether the samples are bags rather than images.
+        bag_width_: The width of the bags; None for images.
+        n_bands_: The bands of each picture: 1 for a grey collection, 0 for bags.
+        last_band_is_alpha_: What the last of two or four bands is where a source leaves it open.
+        integer_levels_, float_levels_: [black, white] for integers of more than 8 bits, and for
+            floats. None if `fit` saw no such image; one that comes later is scaled by itself.
+    """
+
+    def __init__(
+        self,
+        max_pixels: int | None = 100_000,
+        min_side: int = 64,
+        bands: tuple[int, ...] | None = None,
+        draft: bool = False,
+    ) -> None:
+        self.max_pixels = max_pixels
+        self.min_side = min_side
+        self.bands = bands
+        self.draft = draft
+
+    def fit(self, samples: Iterable[Any], y: object = None) -> Self:
+        """Learn the bands and the range of values from a few samples, evenly spread."""
+        self._check_settings()
+        samples = as_samples(samples)
+        self.holds_bags_ = _holds_bags(samples)
+        self.bag_width_: int | None = None
+        self.n_bands_ = 0
+        self.last_band_is_alpha_ = True
+        self.integer_levels_: list[float] | None = None
+        self.float_levels_: list[float] | None = None
+        if self.holds_bags_:
+            widths = _survey(samples, lambda bag: check_bag(read_bag(bag), bag.name).shape[1])
+            self.bag_width_ = _most_common(widths)
+        else:
+            self._fit_images(_survey(samples, _glimpse_of))
+        return self
+
+    def prepare(self, sample: Sample) -> Picture | Bag:
+        """Read one sample. Raises `UnreadableSampleError` if it cannot be used."""
+        if sample.is_bag != self.holds_bags_:
+            kinds = ("an image", "a bag of descriptors")
+            raise UnreadableSampleError(
+                f"{sample.name} is {kinds[sample.is_bag]}, but the model takes "
+                f"{kinds[self.holds_bags_]}."
+            )
+        if sample.is_bag:
+            return Bag(check_bag(read_bag(sample), sample.name, self.bag_width_))
+
+        draft_pixels = self.max_pixels if self.draft else None
+        raster = read_raster(sample.source, sample.name, draft_pixels=draft_pixels)
+        notes = list(raster.notes)
+        size = self._working_size(*raster.size, notes)
+        planes = self._scaled_planes(raster, size, sample.name, notes)
+        planes = self._match_bands(planes, notes)
+        mask = _mask_of(sample, raster, size, notes)
+        return Picture(planes.transpose(1, 2, 0), mask, tuple(notes))
+
+    def _check_settings(self) -> None:
+        if self.max_pixels is not None and not _is_count(self.max_pixels, least=0):
+            raise InputError(
+                f"max_pixels is {self.max_pixels!r}. Give a whole number, or 0 to keep each size."
+            )
+        if not _is_count(self.min_side, least=1):
+            raise InputError(f"min_side is {self.min_side!r}. Give a whole number above 0.")
+        if self.bands is not None and not (
+            np.iterable(self.bands)
+            and len(self.bands) > 0
+            and all(_is_count(band, least=0) for band in self.bands)
+        ):
+            raise InputError(f"bands is {self.bands!r}. Give a list of numbers, counted from 0.")
+
+    def _fit_images(self, glimpses: Sequence[Raster]) -> None:
+        unsure = [raster for raster in glimpses if raster.last_band == "either"]
+        measured = [r for r in unsure if not r.looks_like_alpha() or self._uses_last_band(r)]
+        self.last_band_is_alpha_ = 2 * len(measured) <= len(glimpses)
+
+        counts = [self._count_bands(raster) for raster in glimpses]
+        # Grey and colour mix freely; other counts do not, so the few that differ are refused later.
+        usual = _most_common(3 if count == 1 else count for count in counts)
+        if self.bands is not None and max(self.bands) >= usual:
+            raise InputError(
+                f"bands is {list(self.bands)}, but the images have {_most_common(counts)}. "
+                "Bands are counted from 0."
+            )
+        visible = [
+            self._visible_values(raster)
+            for raster, count in zip(glimpses, counts, strict=True)
+            if count == usual or (count == 1 and usual == 3)
+        ]
+        visible = [values for values in visible if values.size]
+        integers = [values for values in visible if values.dtype.kind != "f" and _is_deep(values)]
+        floats = [values for values in visible if values.dtype.kind == "f"]
+        self.integer_levels_ = learn_levels(integers) if integers else None
+        self.float_levels_ = learn_levels(floats) if floats else None
+
+        self.n_bands_ = usual if self.bands is None else len(self.bands)
+        if self.n_bands_ == 3 and all(self._is_grey(values) for values in visible):
+            self.n_bands_ = 1
+
+    def _uses_last_band(self, raster: Raster) -> bool:
+        return self.bands is not None and raster.values.shape[2] - 1 in self.bands
+
+    def _count_bands(self, raster: Raster) -> int:
+        return raster.values.shape[2] - raster.has_alpha(self.last_band_is_alpha_)
+
+    def _chosen_bands(self, values: Array) -> Array:
+        is_all = self.bands is None or values.shape[-1] == 1
+        return values if is_all else values[..., list(self.bands or ())]
+
+    def _visible_values(self, glimpse: Raster) -> Array:
+        """(n, B): the chosen bands of the pixels that hold data and are not transparent."""
+        values = glimpse.values
+        visible = np.ones(values.shape[:2], bool) if glimpse.valid is None else glimpse.valid
+        if glimpse.has_alpha(self.last_band_is_alpha_):
+            values, visible = values[..., :-1], visible & (values[..., -1] > 0)
+        return self._chosen_bands(values[visible])
+
+    def _learned_levels(self, values: Array) -> list[float] | None:
+        if not _is_deep(values):
+            return [0.0, 255.0]
+        return self.float_levels_ if values.dtype.kind == "f" else self.integer_levels_
+
+    def _is_grey(self, values: Array) -> bool:
+        black, white = self._learned_levels(values) or (0.0, 1.0)
+        bands = values.T.astype(np.float64, order="C")
+        return bool(np.ptp(bands, axis=0).max() <= _GREY_TOLERANCE * (white - black))
+
+    def _working_size(self, height: int, width: int, notes: list[str]) -> tuple[int, int]:
+        area = height * width
+        short, long = sorted((height, width))
+        scale = min(1.0, math.sqrt(self.max_pixels / area)) if self.max_pixels else 1.0
+        if short * scale >= self.min_side:
+            short, long = int(short * scale + 1e-6), int(long * scale + 1e-6)
+        else:
+            scale = self.min_side / short
+            short, long = self.min_side, round(long * scale)
+            limit = _STRIP_ALLOWANCE * (self.max_pixels or 0) or max(area, _NATIVE_STRIP_PIXELS)
+            if long > (longest := max(short, limit // short)):
+                long = longest
+                notes.append("Very thin images are squeezed along their length.")
+        if scale < 1:
+            notes.append(
+                f"Images of more than {self.max_pixels:,} pixels are shrunk to that size; "
+                "set max_pixels (--max-pixels) to 0 to keep their resolution."
+            )
+        return (short, long) if height <= width else (long, short)
+
+    def _scaled_planes(
+        self, raster: Raster, size: tuple[int, int], name: str, notes: list[str]
+    ) -> FloatArray:
+        """(B, height, width), with black at 0 and white at 1."""
+        self._check_bands(self._count_bands(raster), name)
+        levels = self._learned_levels(raster.values)
+        if levels is None:
+            visible = self._visible_values(_thinned(raster))
+            levels = learn_levels([visible]) if visible.size else [0.0, 1.0]
+            if levels not in ([0, 1], [0, 255], [0, 65535]):
+                notes.append(
+                    "Images of a number type not seen in training are each scaled by their "
+                    "own range of values."
+                )
+        black, white = levels
+        if raster.last_band == "either":
+            meaning = "transparency" if self.last_band_is_alpha_ else "data, not transparency"
+            notes.append(f"The last of {raster.values.shape[2]} bands is taken as {meaning}.")
+
+        values = raster.over(white) if raster.has_alpha(self.last_band_is_alpha_) else raster.values
+        values = self._chosen_bands(values)
+        if raster.valid is None and black == 0 and values.dtype in (np.uint8, np.uint16):
+            planes = resize(np.ascontiguousarray(values), *size, 1 / white)
+        else:
+            planes = resize(_fractions(values, raster.valid, black, white), *size, 1.0)
+        if _is_deep(values) and np.mean(np.abs(planes - 0.5) > 1) > 0.01:
+            notes.append(
+                f"Some images have values far outside the range seen in training, "
+                f"{black:g} to {white:g}."
+            )
+        return planes
+
+    def _check_bands(self, count: int, name: str) -> None:
+        if self.bands is not None:
+            needed = max(self.bands) + 1
+            usable = count >= needed or (count == 1 and needed <= 3)
+        else:
+            needed = self.n_bands_
+            usable = count == needed or {count, needed} == {1, 3}
+        if not usable:
+            raise UnreadableSampleError(
+                f"{name} has {count} band(s), but the model takes {needed}. "
+                "Give images with the same bands."
+            )
+
+    def _match_bands(self, planes: FloatArray, notes: list[str]) -> FloatArray:
+        if len(planes) == self.n_bands_:
+            return planes
+        if len(planes) == 1:
+            return np.repeat(planes, self.n_bands_, axis=0)
+        red, green, blue = planes
+        # Luma, written so that grey stored as RGB keeps its exact value.
+        tint = 0.299 * (red - green) + 0.114 * (blue - green)
+        if np.abs(tint).max() > _GREY_TOLERANCE:
+            notes.append("Colour images are turned grey, since the training images were grey.")
+        return (green + tint)[None]
+
+
+def _is_count(value: object, least: int) -> bool:
+    return isinstance(value, int | np.integer) and bool(value >= least)
+
+
+def _is_deep(values: Array) -> bool:
+    return values.dtype != np.uint8
+
+
+def _most_common(counts: Iterable[int]) -> int:
+    return Counter(counts).most_common(1)[0][0]
+
+
+def _holds_bags(samples: Sequence[Sample]) -> bool:
+    if not samples:
+        raise InputError("There are no images. Give at least one.")
+    names = {sample.is_bag: sample.name for sample in reversed(samples)}
+    if len(names) == 2:
+        raise InputError(
+            f"Images ({names[False]}) and bags of descriptors ({names[True]}) are mixed. "
+            "Give one kind only."
+        )
+    return samples[0].is_bag
+
+
+def _survey(samples: Sequence[Sample], read: Callable[[Sample], T]) -> list[T]:
+    """Read a few samples, evenly spread, going on to their neighbours only if none can be read."""
+    first_error = None
+    stride = math.ceil(len(samples) / _SURVEYED_SAMPLES)
+    for offset in range(stride):
+        results = []
+        for sample in samples[offset::stride]:
+            try:
+                results.append(read(sample))
+            except UnreadableSampleError as error:
+                first_error = first_error or str(error)
+        if results:
+            return results
+    raise InputError(f"None of the {len(samples)} sample(s) can be read. {first_error}")
+
+
+def _glimpse_of(sample: Sample) -> Raster:
+    return _thinned(read_raster(sample.source, sample.name, draft_pixels=_SURVEYED_PIXELS))
+
+
+def _thinned(raster: Raster) -> Raster:
+    """A copy of every few pixels, with their values as stored."""
+    height, width, _ = raster.values.shape
+    step = math.ceil(math.sqrt(height * width / _SURVEYED_PIXELS))
+    valid = None if raster.valid is None else raster.valid[::step, ::step].copy()
+    return replace(raster, values=raster.values[::step, ::step].copy(), valid=valid)
+
+
+def _fractions(values: Array, valid: BoolArray | None, black: float, white: float) -> FloatArray:
+    """(H, W, B) float32 from black at 0 to white at 1, with gaps filled by each band's mean."""
+    fractions = np.empty(values.shape, np.float32)
+    exact = np.result_type(values.dtype, np.float32)
+    with np.errstate(over="ignore", invalid="ignore"):
+        for band in range(values.shape[2]):
+            fractions[..., band] = (values[..., band].astype(exact) - black) / (white - black)
+    np.clip(fractions, -_VALUE_BOUND, _VALUE_BOUND, out=fractions)
+    if valid is not None:
+        fractions[~valid] = fractions[valid].mean(axis=0, dtype=np.float64) if valid.any() else 0
+    return fractions
+
+
+def _mask_of(
+    sample: Sample, raster: Raster, size: tuple[int, int], notes: list[str]
+) -> BoolArray | None:
+    masks = [] if raster.valid is None else [raster.valid]
+    if sample.mask is not None:
+        masks.append(read_mask(sample.mask, sample.name, raster.size))
+    if not masks:
+        return None
+    mask = np.logical_and.reduce([resize_mask(mask, *size) for mask in masks])
+    if not mask.any():
+        notes.append("Some images have no pixel that holds data inside their mask.")
+    return None if mask.all() else mask
