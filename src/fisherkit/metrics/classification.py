@@ -1,18 +1,15 @@
 """Accuracy and calibration. A class index of -1 is a label the model lacks: always a mistake."""
 
-import unicodedata
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fisherkit.arrays import Array, IntArray
+from fisherkit.arrays import Array
+from fisherkit.data.targets import POSITIVE, Targets, as_targets
 from fisherkit.errors import InputError
 from fisherkit.metrics.precision import mean_average_precision
-
-if TYPE_CHECKING:
-    from fisherkit.data.targets import Targets
 
 
 def top_k_accuracy(indices: ArrayLike, scores: ArrayLike, k: int) -> float:
@@ -49,52 +46,38 @@ def expected_calibration_error(
 
 
 def summarize(
-    targets: "Targets", probabilities: ArrayLike, model_classes: Iterable[Any]
+    targets: Targets, probabilities: ArrayLike, model_classes: Sequence[Any] | Array
 ) -> dict[str, Any]:
     """All the measures of `probabilities` (n, C), whose columns are `model_classes`.
 
     `targets` has classes of its own, matched to the model's by name.
     """
     probabilities = _checked(probabilities)
-    columns = _columns_by_name(targets.classes, model_classes)
+    matched = as_targets(targets, model_classes)
     if targets.multilabel:
         return {
             "n_images": len(probabilities),
-            "map": _mean_precision(targets.matrix, probabilities, columns, "voc07"),
-            "map_voc12": _mean_precision(targets.matrix, probabilities, columns, "voc12"),
+            "map": _mean_precision(targets, matched, probabilities, "voc07"),
+            "map_voc12": _mean_precision(targets, matched, probabilities, "voc12"),
         }
-    labels = np.asarray(targets.indices)
-    indices = np.where(labels >= 0, columns[labels], -1)
-    is_right = probabilities.argmax(axis=1) == indices
+    # By the set's own labels, so that each class the model lacks counts separately.
+    is_right = probabilities.argmax(axis=1) == matched.indices
+    predicted = np.where(is_right, targets.indices, np.nan)
     return {
         "n_images": len(probabilities),
-        "top1": top_k_accuracy(indices, probabilities, 1),
-        "top5": top_k_accuracy(indices, probabilities, 5),
-        # By the set's own labels, so that each class the model lacks counts separately.
-        "mean_class_accuracy": mean_class_accuracy(labels, np.where(is_right, labels, np.nan)),
-        "calibration_error": expected_calibration_error(indices, probabilities),
+        "top1": top_k_accuracy(matched.indices, probabilities, 1),
+        "top5": top_k_accuracy(matched.indices, probabilities, 5),
+        "mean_class_accuracy": mean_class_accuracy(targets.indices, predicted),
+        "calibration_error": expected_calibration_error(matched.indices, probabilities),
     }
 
 
-def _mean_precision(matrix: Array, probabilities: Array, columns: IntArray, protocol: str) -> float:
+def _mean_precision(own: Targets, matched: Targets, probabilities: Array, protocol: str) -> float:
     """Mean average precision in which a class that the model lacks scores zero."""
-    has_positive = (matrix == 1).any(axis=0)
-    known = has_positive & (columns >= 0)
-    if has_positive.any() and not known.any():
+    n_present, n_known = (int((t.matrix == POSITIVE).any(axis=0).sum()) for t in (own, matched))
+    if n_present and not n_known:
         return 0.0
-    mean = mean_average_precision(matrix[:, known], probabilities[:, columns[known]], protocol)
-    return mean * float(known.sum() / has_positive.sum())
-
-
-def _columns_by_name(classes: Iterable[Any], model_classes: Iterable[Any]) -> IntArray:
-    def name(label: Any) -> str:
-        # macOS spells the accents in folder names differently from a label table.
-        return unicodedata.normalize("NFC", str(label))
-
-    model_classes = list(model_classes)
-    by_value = {label: column for column, label in enumerate(model_classes)}
-    by_name = {name(label): column for column, label in enumerate(model_classes)}
-    return np.array([by_value.get(label, by_name.get(name(label), -1)) for label in classes], int)
+    return mean_average_precision(matched.matrix, probabilities, protocol) * (n_known / n_present)
 
 
 def _checked(scores: ArrayLike) -> Array:

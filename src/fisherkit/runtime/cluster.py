@@ -42,6 +42,7 @@ def cluster_map(
             pending.append(client.submit(_run_task, *task, key=f"{name}-{number}", pure=False))
             while len(pending) >= _TASKS_PER_THREAD * n_threads:
                 yield _next_result(client, pending)
+            if (number + 1) % n_threads == 0:
                 n_threads = wait_for_threads(client)  # workers come and go
         while pending:
             yield _next_result(client, pending)
@@ -74,6 +75,11 @@ def _next_result(client: Any, pending: deque[Any]) -> Any:
         raise InputError(
             "Several Dask workers died on the same task, most likely for lack of memory. "
             "See their logs, and raise the --memory-limit of `dask worker`."
+        ) from error
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"A Dask worker cannot import a module ({error}). Install the same fisherkit and "
+            "extras on the scheduler and on every worker."
         ) from error
     except CancelledError as error:
         raise InputError("The Dask scheduler cancelled the work. See its log.") from error

@@ -1,6 +1,7 @@
 """The options of a run. They decide how fast a result comes, never what it is."""
 
 import atexit
+import math
 import os
 import re
 import signal
@@ -114,7 +115,7 @@ def scratch_folder() -> Path:
 def parse_memory(memory: int | str) -> int:
     """Bytes in an amount such as 4G, 512MB or 1.5 GiB. Units are powers of 1,024."""
     n_bytes = 0
-    if isinstance(memory, Real):
+    if isinstance(memory, Real) and math.isfinite(memory):
         n_bytes = int(memory)
     elif amount := re.fullmatch(r"\s*(\d*\.?\d+)\s*([kmgt])(?:i?b?)\s*", str(memory).lower()):
         n_bytes = int(float(amount[1]) * 1024 ** (1 + "kmgt".index(amount[2])))

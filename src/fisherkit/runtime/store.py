@@ -1,6 +1,5 @@
 """Encoded vectors, addressed by the digest of the sample that they came from."""
 
-import os
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
@@ -101,7 +100,7 @@ class FeatureStore:
                 self._discover()
                 addresses = self._locate(keys)
             if _ABSENT in addresses:
-                raise KeyError(f"No vector is stored for {digests[addresses.argmin()].hex()}.")
+                raise KeyError(f"No vector is stored for {digests[int(addresses.argmin())].hex()}.")
             shards = {number: self._shards[number] for number in _shard_numbers(addresses)}
         return StoredRows(shards, addresses, self.width)
 
@@ -113,7 +112,8 @@ class FeatureStore:
         if self.folder is None:
             return
         make_folder(self.folder)
-        names = {entry.name for entry in os.scandir(self.folder) if entry.name.endswith(SUFFIX)}
+        # A hidden file is a shard that is still being written.
+        names = {path.name for path in self.folder.glob(f"[!.]*{SUFFIX}")}
         for name in sorted(names - self._known_names):
             self._known_names.add(name)
             try:

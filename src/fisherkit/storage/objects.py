@@ -98,8 +98,10 @@ class _Writer:
             case Mapping():
                 return {"dict": [[self.encode(key), self.encode(value[key])] for key in value]}
         if id(value) not in self._seen:
-            encode = self._encode_array if isinstance(value, np.ndarray) else self._encode_object
-            self._seen[id(value)] = (value, encode(value))
+            if isinstance(value, np.ndarray):
+                self._seen[id(value)] = (value, self._encode_array(value))
+            else:
+                self._seen[id(value)] = (value, self._encode_object(value))
         return self._seen[id(value)][1]
 
     def _encode_list(self, values: Sequence[Any]) -> Any:

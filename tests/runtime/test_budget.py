@@ -1,0 +1,33 @@
+import pytest
+
+from fisherkit.errors import InputError
+from fisherkit.runtime import budget
+from fisherkit.runtime.context import using
+
+
+@pytest.fixture(autouse=True)
+def holding_one_gigabyte(monkeypatch):
+    monkeypatch.setattr(budget, "resident_memory", lambda: 2**30)
+
+
+def test_batches_come_from_what_is_left():
+    with using(memory="2G"):
+        assert budget.available_memory() == 2**30
+        assert budget.batch_rows(2**20) == 256
+        assert budget.batch_rows(2**20, share=0.5, most=300) == 300
+    with using(memory="512M"):
+        assert (budget.available_memory(), budget.batch_rows(8)) == (0, 1)
+
+
+def test_refusal_names_a_budget_that_is_enough():
+    message = r"whitening: it needs 1\.6 GB.*--memory 2\.6G "
+    with using(memory="2G"), pytest.raises(InputError, match=message):
+        budget.require_memory((3 << 29) + 1, "whitening")
+    with using(memory="2.6G"):
+        budget.require_memory((3 << 29) + 1, "whitening")
+
+
+def test_too_little_disk_is_refused(tmp_path):
+    budget.require_disk(tmp_path / "not" / "yet", 1, "features")
+    with pytest.raises(InputError, match=r"features: it needs 1024 TB in .*yet.*--cache"):
+        budget.require_disk(tmp_path / "not" / "yet", 2**50, "features")
