@@ -1,0 +1,53 @@
+cmake_minimum_required(VERSION 3.18)
+project(fisherkit LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+
+option(FISHERKIT_TESTS "Build the kernels' C++ tests in place of the Python modules" OFF)
+
+# The same sources are compiled once for each instruction set; Python picks one at import.
+set(levels baseline)
+set(flags_baseline "")
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  list(APPEND levels avx2 avx512)
+  set(flags_avx2 -mavx2 -mfma)
+  set(flags_avx512 ${flags_avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
+endif()
+
+if(FISHERKIT_TESTS)
+  enable_testing()
+else()
+  find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+  execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
+                  OUTPUT_STRIP_TRAILING_WHITESPACE OUTPUT_VARIABLE nanobind_ROOT)
+  find_package(nanobind CONFIG REQUIRED)
+endif()
+
+file(GLOB kernels CONFIGURE_DEPENDS cpp/*.cpp)
+file(GLOB bindings CONFIGURE_DEPENDS cpp/bindings/*.cpp)
+file(GLOB tests CONFIGURE_DEPENDS cpp/tests/*.cpp)
+
+foreach(level IN LISTS levels)
+  add_library(kernels_${level} OBJECT ${kernels})
+  set_target_properties(kernels_${level} PROPERTIES POSITION_INDEPENDENT_CODE ON
+                                                    CXX_VISIBILITY_PRESET hidden)
+  target_include_directories(kernels_${level} PUBLIC cpp)
+  target_compile_definitions(kernels_${level} PUBLIC FISHERKIT_LEVEL=${level})
+  target_compile_options(kernels_${level} PRIVATE ${flags_${level}} -Wall -Wextra -Wno-psabi
+                                                  -fno-math-errno -ffp-contract=fast)
+  if(FISHERKIT_TESTS)
+    add_executable(test_${level} ${tests})
+    target_link_libraries(test_${level} PRIVATE kernels_${level})
+    add_test(NAME ${level} COMMAND test_${level})
+    set_tests_properties(${level} PROPERTIES SKIP_RETURN_CODE 77)
+  else()
+    nanobind_add_module(_${level} NB_STATIC ${bindings})
+    target_compile_definitions(_${level} PRIVATE FISHERKIT_MODULE=_${level})
+    target_link_libraries(_${level} PRIVATE kernels_${level})
+    install(TARGETS _${level} LIBRARY DESTINATION fisherkit/_kernels)
+  endif()
+endforeach()

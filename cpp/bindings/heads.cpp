@@ -1,0 +1,7 @@
+#include "bindings.h"
+
+namespace fisherkit {
+
+void bind_heads(nb::module_&) {}
+
+}  // namespace fisherkit

@@ -1,0 +1,75 @@
+#include <nanobind/stl/optional.h>
+
+#include "bindings.h"
+#include "colour.h"
+#include "resize.h"
+#include "sift.h"
+#include "widen.h"
+
+namespace fisherkit {
+namespace {
+
+using Projection = std::optional<Input<float, 2>>;
+
+template <class Pixel>
+void resize_pixels(Input<Pixel, 3> pixels, float gain, Output<float, 3> out) {
+  require(pixels.size() > 0 && out.size() > 0 && pixels.shape(2) == out.shape(0),
+          "pixels must be (height, width, bands), out (bands, height, width), and neither empty");
+  resize(pixels.data(), pixels.shape(0), pixels.shape(1), pixels.shape(2), out.shape(1),
+         out.shape(2), gain, out.data());
+}
+
+// A projection is (length + 1, width): the matrix, then the offset.
+DescriptorSink make_sink(const PatchGrid& grid, Index length, const Projection& projection,
+                         Output<float, 2>& out) {
+  require(grid.step > 0 && grid.cell > 0, "step and cell must be positive");
+  const Index width = projection ? projection->shape(1) : length;
+  require(Index(out.shape(0)) == grid.n_patches() && Index(out.shape(1)) == width,
+          "out must be (patches, width)");
+  if (!projection) return {nullptr, nullptr, width, out.data()};
+  require(Index(projection->shape(0)) == length + 1, "projection must be (length + 1, width)");
+  return {projection->data(), projection->data() + length * width, width, out.data()};
+}
+
+void describe_sift(Input<float, 2> grey, Index step, Index cell, float min_contrast, bool root,
+                   Projection projection, Output<float, 2> out) {
+  const PatchGrid grid{Index(grey.shape(0)), Index(grey.shape(1)), step, cell};
+  dense_sift(grey.data(), grid, min_contrast, root, make_sink(grid, kSiftLength, projection, out));
+}
+
+void describe_colour(Input<float, 3> planes, Index step, Index cell, Projection projection,
+                     Output<float, 2> out) {
+  const PatchGrid grid{Index(planes.shape(1)), Index(planes.shape(2)), step, cell};
+  const Index bands = planes.shape(0), length = kCellsPerSide * kCellsPerSide * 2 * bands;
+  require(bands > 0, "planes must hold a band");
+  colour_statistics(planes.data(), bands, grid, make_sink(grid, length, projection, out));
+}
+
+void widen_rows(nb::ndarray<const uint16_t, nb::ndim<2>, nb::device::cpu> halves,
+                Output<float, 2> out) {
+  require(halves.shape(0) == out.shape(0) && halves.shape(1) == out.shape(1), "shapes must agree");
+  if (out.size() == 0) return;
+  require(halves.shape(1) == 1 || halves.stride(1) == 1, "rows must be contiguous");
+  const Index rows = out.shape(0), columns = out.shape(1);
+  for (Index row = 0; row < rows; ++row) {
+    widen(halves.data() + row * halves.stride(0), columns, out.data() + row * columns);
+  }
+}
+
+}  // namespace
+
+void bind_images(nb::module_& module) {
+  module.def("resize", &resize_pixels<float>, "pixels"_a, "gain"_a, "out"_a.noconvert(),
+             ReleaseGil());
+  module.def("resize", &resize_pixels<uint8_t>, "pixels"_a, "gain"_a, "out"_a.noconvert(),
+             ReleaseGil());
+  module.def("resize", &resize_pixels<uint16_t>, "pixels"_a, "gain"_a, "out"_a.noconvert(),
+             ReleaseGil());
+  module.def("dense_sift", &describe_sift, "grey"_a, "step"_a, "cell"_a, "min_contrast"_a, "root"_a,
+             "projection"_a.none(), "out"_a.noconvert(), ReleaseGil());
+  module.def("colour_statistics", &describe_colour, "planes"_a, "step"_a, "cell"_a,
+             "projection"_a.none(), "out"_a.noconvert(), ReleaseGil());
+  module.def("widen", &widen_rows, "halves"_a, "out"_a.noconvert(), ReleaseGil());
+}
+
+}  // namespace fisherkit

@@ -1,0 +1,70 @@
+#include "mixture.h"
+
+#include <nanobind/stl/optional.h>
+
+#include <algorithm>
+
+#include "bindings.h"
+
+namespace fisherkit {
+namespace {
+
+void construct(Mixture* self, Input<double, 1> weights, Input<double, 2> means,
+               Input<double, 2> variances) {
+  require(means.size() > 0 && weights.shape(0) == means.shape(0) &&
+              variances.shape(0) == means.shape(0) && variances.shape(1) == means.shape(1),
+          "weights must be (K,), and means and variances (K, D)");
+  new (self)
+      Mixture(weights.data(), means.data(), variances.data(), means.shape(0), means.shape(1));
+}
+
+void check(const Mixture& mixture, const Input<float, 2>& descriptors, float threshold) {
+  require(Index(descriptors.shape(1)) == mixture.n_features, "descriptors must be (n, D)");
+  require(threshold > 0 && threshold <= 1, "threshold must be in (0, 1]");
+}
+
+double statistics(const Mixture& mixture, Input<float, 2> descriptors, float threshold,
+                  std::optional<Input<float, 1>> weights, std::optional<Input<int32_t, 1>> regions,
+                  Output<float, 2> counts, Output<float, 4> moments) {
+  check(mixture, descriptors, threshold);
+  const Index n = descriptors.shape(0), n_regions = counts.shape(0);
+  require(n_regions > 0 && Index(counts.shape(1)) == mixture.n_components &&
+              moments.size() == 2 * counts.size() * mixture.n_features,
+          "counts must be (regions, K), and moments (regions, 2, K, D)");
+  require(!weights || Index(weights->size()) == n, "weights must be (n,)");
+  require(!regions || (Index(regions->size()) == n &&
+                       std::all_of(regions->data(), regions->data() + n,
+                                   [&](int32_t at) { return at >= 0 && at < n_regions; })),
+          "regions must be (n,) and index the rows of counts");
+  return accumulate_statistics(mixture, descriptors.data(), n, weights ? weights->data() : nullptr,
+                               regions ? regions->data() : nullptr, n_regions, threshold,
+                               counts.data(), moments.data());
+}
+
+template <class T>
+nb::object to_array(const std::vector<T>& values) {
+  return nb::cast(nb::ndarray<nb::numpy, T>(const_cast<T*>(values.data()), {values.size()}),
+                  nb::rv_policy::copy);
+}
+
+nb::tuple posteriors(const Mixture& mixture, Input<float, 2> descriptors, float threshold) {
+  check(mixture, descriptors, threshold);
+  SparsePosteriors found;
+  {
+    nb::gil_scoped_release release;
+    found = sparse_posteriors(mixture, descriptors.data(), descriptors.shape(0), threshold);
+  }
+  return nb::make_tuple(to_array(found.starts), to_array(found.components), to_array(found.values));
+}
+
+}  // namespace
+
+void bind_mixture(nb::module_& module) {
+  nb::class_<Mixture>(module, "Mixture")
+      .def("__init__", &construct, "weights"_a, "means"_a, "variances"_a, ReleaseGil())
+      .def("statistics", &statistics, "descriptors"_a, "threshold"_a, "weights"_a.none(),
+           "regions"_a.none(), "counts"_a.noconvert(), "moments"_a.noconvert(), ReleaseGil())
+      .def("posteriors", &posteriors, "descriptors"_a, "threshold"_a);
+}
+
+}  // namespace fisherkit

@@ -1,0 +1,16 @@
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings.h"
+#include "cpu.h"
+
+// One more expansion, so that NB_MODULE pastes the module's name and not the macro's.
+#define DEFINE_MODULE(name, variable) NB_MODULE(name, variable)
+
+DEFINE_MODULE(FISHERKIT_MODULE, module) {
+  module.def("supported_levels", &fisherkit::supported_levels);
+  fisherkit::bind_images(module);
+  fisherkit::bind_mixture(module);
+  fisherkit::bind_heads(module);
+  fisherkit::bind_network(module);
+}
