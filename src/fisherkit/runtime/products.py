@@ -5,6 +5,7 @@ from itertools import combinations, product
 
 import numpy as np
 
+from fisherkit._kernels import widen
 from fisherkit.arrays import Array, FloatArray
 from fisherkit.runtime.executors import thread_map
 
@@ -97,4 +98,8 @@ def _suits_blas(array: Array) -> bool:
 def _as_float32(array: Array) -> FloatArray:
     if _suits_blas(array):
         return array
+    if array.dtype == np.float16 and array.strides[1] == array.itemsize:
+        return widen(array)
+    if array.dtype == np.float16 and array.strides[0] == array.itemsize:
+        return widen(array.T).T
     return np.array(array, dtype=np.float32)
