@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fisherkit.arrays import Array, FloatArray
-from fisherkit.data.samples import HDF5_SUFFIXES, Sample, read_member, unreadable
+from fisherkit.data.samples import HDF5_SUFFIXES, Sample, read_member, reading
 from fisherkit.errors import UnreadableSampleError
 
 
@@ -15,18 +15,14 @@ def read_bag(sample: Sample) -> Array:
     source = sample.source
     if not isinstance(source, Path):
         return np.asanyarray(source)
-    try:
+    with reading(sample.name):
         if sample.member is not None:
             return read_member(source, sample.member)
         if source.suffix.lower() in HDF5_SUFFIXES:
-            source.stat()
+            source.stat()  # A missing file says so.
             raise ValueError("it is not an HDF5 file with a 2-D dataset")
         # Mapping checks the header's shape against the file's size before memory is spent.
         return np.array(np.lib.format.open_memmap(source, mode="r"))
-    except MemoryError:
-        raise
-    except Exception as error:  # A damaged header raises every kind of exception.
-        raise unreadable(sample.name, error) from error
 
 
 def check_bag(bag: Any, name: str, width: int | None = None) -> FloatArray:

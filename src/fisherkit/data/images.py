@@ -11,9 +11,9 @@ from typing import BinaryIO, cast
 import numpy as np
 from PIL import Image, ImageFile
 
-from fisherkit.arrays import Array
+from fisherkit.arrays import Array, BoolArray
 from fisherkit.data.rasters import FIRST_FRAME_NOTE, LastBand, Raster, check_size, nominal_white
-from fisherkit.data.samples import Source, decoded, orientation_of, unreadable
+from fisherkit.data.samples import Source, decoded, orientation_of, reading
 from fisherkit.errors import import_extra
 
 # For each format, how its files begin and the name of Pillow's plugin.
@@ -53,19 +53,15 @@ def read_raster(
     source: Source | str, name: str | None = None, *, draft_pixels: int | None = None
 ) -> Raster:
     """Decode `source`, or raise an `UnreadableSampleError` that calls it `name`."""
-    try:
+    with reading(name or (str(source) if isinstance(source, str | Path) else "the image")):
         if isinstance(source, Image.Image):
             check_size(source.height, source.width)
-            return _checked(_from_pillow(decoded(source)))
+            with decoded(source):
+                return _checked(_from_pillow(source))
         if isinstance(source, np.ndarray):
             return _checked(_from_array(source))
-        name = name or str(source)
         with Path(source).open("rb") as file:
             return _checked(_from_file(file, draft_pixels))
-    except MemoryError:
-        raise
-    except Exception as error:  # Decoders raise every kind of exception on damaged data.
-        raise unreadable(name or "the image", error) from error
 
 
 def _from_file(file: BinaryIO, draft_pixels: int | None) -> Raster:
@@ -117,9 +113,11 @@ def _pillow_opener(kind: str) -> Callable[[BinaryIO], ImageFile.ImageFile]:
 def _beyond_pillow(
     kind: str, header: bytes, image: ImageFile.ImageFile, file: BinaryIO
 ) -> Array | None:
-    """(H, W, B) for the files whose depth Pillow would cut; None for the rest."""
+    """(H, W, B) for the files whose depth Pillow would change; None for the rest."""
     if kind == "PNM" and header.startswith(b"P6") and image.tile[0].codec_name == "ppm":
         return _deep_ppm(image, file)
+    if kind == "PNM" and image.mode == "I":
+        return np.atleast_3d(np.asarray(image).astype(np.uint16))
     # Pillow also misses the transparent grey of a PNG file of fewer than 8 bits.
     keyed_grey = image.mode in ("1", "L") and "transparency" in image.info
     deep_png = kind == "PNG" and (header[_PNG_DEPTH_OFFSET] == 16 or keyed_grey)
@@ -146,7 +144,10 @@ def _deep_ppm(image: ImageFile.ImageFile, file: BinaryIO) -> Array | None:
 
 def _from_pillow(image: Image.Image) -> Raster:
     values = _pillow_values(image)
-    return Raster(values, _last_band(values, "alpha")).upright(orientation_of(image))
+    is_first_of_many = image.format != "MPO" and getattr(image, "is_animated", False)
+    notes = (FIRST_FRAME_NOTE,) if is_first_of_many and image.tell() == 0 else ()
+    raster = Raster(values, _last_band(values, "alpha"), lossy=image.format == "JPEG", notes=notes)
+    return raster.upright(orientation_of(image))
 
 
 def _pillow_values(image: Image.Image) -> Array:
@@ -172,8 +173,12 @@ def _from_array(array: Array) -> Raster:
     check_size(*values.shape)
     valid = None
     if np.ma.is_masked(array):
-        valid = ~np.atleast_3d(np.ma.getmaskarray(array)).any(axis=2)
+        valid = _in_all_bands(~np.atleast_3d(np.ma.getmaskarray(array)))
     return Raster(values, _last_band(values, "either"), valid)
+
+
+def _in_all_bands(flags: BoolArray) -> BoolArray:
+    return np.asarray(flags.all(axis=2))
 
 
 def _last_band(values: Array, meaning: LastBand) -> LastBand:
@@ -190,6 +195,6 @@ def _checked(raster: Raster) -> Raster:
     if values.dtype.kind == "b":
         values = values * np.uint8(255)
     elif values.dtype.kind == "f" and not (finite := np.isfinite(values)).all():
-        valid = finite.all(axis=2) if valid is None else valid & finite.all(axis=2)
+        valid = _in_all_bands(finite) if valid is None else valid & _in_all_bands(finite)
     values = values.astype(values.dtype.newbyteorder("="), copy=False)
     return replace(raster, values=values, valid=valid)

@@ -9,18 +9,17 @@ from fisherkit.data.samples import Source
 from fisherkit.errors import UnreadableSampleError
 
 
-def read_mask(source: Source, image_name: str, image_size: tuple[int, int]) -> BoolArray:
+def read_mask(source: Source, name: str, image_size: tuple[int, int]) -> BoolArray:
     """(h, w), true where `source` is neither black nor transparent.
 
     It may be a smaller or larger copy, but must have the image's proportions.
     """
-    name = f"the mask of {image_name}"
     raster = read_raster(source, name)
     (height, width), (image_height, image_width) = raster.size, image_size
     # Rounding moves each side of the smaller one by under a pixel.
     if abs(height * image_width - width * image_height) >= max(height + width, sum(image_size)):
         raise UnreadableSampleError(
-            f"The mask of {image_name} is {width} × {height}, but the image is "
+            f"Cannot use {name}: it is {width} × {height}, but the image is "
             f"{image_width} × {image_height}. Give a mask of the same size."
         )
     values = raster.over(0) if raster.has_alpha(if_unsure=True) else raster.values

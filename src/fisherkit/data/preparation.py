@@ -80,6 +80,7 @@ class ImagePreparer(Estimator):
 
     def prepare(self, sample: Sample) -> Picture | Bag:
         """Read one sample. Raises `UnreadableSampleError` if it cannot be used."""
+        self._check_fitted()
         if sample.is_bag != self.holds_bags_:
             kinds = ("an image", "a bag of descriptors")
             raise UnreadableSampleError(
@@ -210,7 +211,9 @@ class ImagePreparer(Estimator):
         values = raster.over(white) if raster.has_alpha(self.last_band_is_alpha_) else raster.values
         values = self._chosen_bands(values)
         if raster.valid is None and black == 0 and values.dtype in (np.uint8, np.uint16):
-            planes = resize(np.ascontiguousarray(values), *size, 1 / white)
+            # A gain that float32 cannot hold would make the binding convert all the pixels too.
+            gain = float(np.float32(1 / white))
+            planes = resize(np.ascontiguousarray(values), *size, gain)
         else:
             planes = resize(_fractions(values, raster.valid, black, white), *size, 1.0)
         if _is_deep(values) and np.mean(np.abs(planes - 0.5) > 1) > 0.01:
@@ -274,11 +277,15 @@ def _survey(samples: Sequence[Sample], read: Callable[[Sample], T]) -> list[T]:
     """Read a few samples, evenly spread, going on to their neighbours only if none can be read."""
     first_error = None
     stride = math.ceil(len(samples) / _SURVEYED_SAMPLES)
+    starts = np.arange(0, len(samples), stride)
+    # A fixed step could meet only one class of a list in which the classes take turns.
+    jitter = np.random.default_rng(0).integers(stride, size=len(starts))
     for offset in range(stride):
         results = []
-        for sample in samples[offset::stride]:
+        indices = starts + (jitter + offset) % stride
+        for index in indices[indices < len(samples)]:
             try:
-                results.append(read(sample))
+                results.append(read(samples[index]))
             except UnreadableSampleError as error:
                 first_error = first_error or str(error)
         if results:
@@ -316,7 +323,7 @@ def _mask_of(
 ) -> BoolArray | None:
     masks = [] if raster.valid is None else [raster.valid]
     if sample.mask is not None:
-        masks.append(read_mask(sample.mask, sample.name, raster.size))
+        masks.append(read_mask(sample.mask, sample.mask_name, raster.size))
     if not masks:
         return None
     mask = np.logical_and.reduce([resize_mask(mask, *size) for mask in masks])

@@ -69,6 +69,8 @@ class Raster:
         if alpha.min() >= opaque:
             return colours
         shown = np.empty(colours.shape, colours.dtype)
+        if shown.dtype.kind != "f":
+            background = min(background, nominal_white(shown))
         rows = max(1, _BLOCK_VALUES // colours[0].size)
         for top in range(0, len(colours), rows):
             block = slice(top, top + rows)

@@ -3,7 +3,8 @@
 import os
 import struct
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -49,12 +50,19 @@ class Sample:
 
     def digest(self) -> bytes:
         """16 bytes that change with the content or the mask, but not with the name."""
-        try:
+        with reading(self.name):
             content = self.source if self.member is None else read_member(self.source, self.member)
-            parts = [_digest_of(part) for part in (content, self.mask) if part is not None]
-        except (OSError, ValueError, KeyError, SyntaxError) as error:
-            raise unreadable(self.name, error) from error
-        return xxhash.xxh3_128_digest(b"".join(parts))
+            digests = _digest_of(content)
+        if self.mask is not None:
+            with reading(self.mask_name):
+                digests += _digest_of(self.mask)
+        return xxhash.xxh3_128_digest(digests)
+
+    @property
+    def mask_name(self) -> str:
+        """What users are shown for the mask."""
+        path = f" ({self.mask})" if isinstance(self.mask, Path) else ""
+        return f"the mask of {self.name}{path}"
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -118,14 +126,15 @@ def read_member(path: Source, member: str) -> Array:
         return np.asarray(file[member])
 
 
-def decoded(image: Image.Image) -> Image.Image:
-    """A user's PIL image with its pixels loaded. Pillow's lazy loading is not thread-safe."""
+@contextmanager
+def decoded(image: Image.Image) -> Iterator[None]:
+    """Load a user's PIL image and hold it: its pixels and tags come lazily from one open file."""
     with _DECODING:
         try:
             image.load()
         except (AssertionError, AttributeError) as error:
             raise OSError("its file was closed before the pixels were loaded") from error
-    return image
+        yield
 
 
 def orientation_of(image: Image.Image) -> int:
@@ -136,10 +145,16 @@ def orientation_of(image: Image.Image) -> int:
         return 1
 
 
-def unreadable(name: str, cause: object) -> UnreadableSampleError:
-    """The error for a sample that cannot be used."""
-    reason = getattr(cause, "strerror", None) or str(cause) or type(cause).__name__
-    return UnreadableSampleError(f"Cannot read {name}: {reason.rstrip('.')}.")
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Turn a decoder's failure into an `UnreadableSampleError` that names the sample."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:  # Decoders raise every kind of exception on damaged data.
+        reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        raise UnreadableSampleError(f"Cannot read {name}: {reason.rstrip('.')}.") from error
 
 
 def _as_list(items: Iterable[Any], kind: str) -> list[Any]:
@@ -207,10 +222,11 @@ def _digest_of(source: Source) -> bytes:
             while chunk := file.read(_CHUNK_BYTES):
                 hasher.update(chunk)
     elif isinstance(source, Image.Image):
-        image = decoded(source)
-        colours = image.getpalette("RGBA"), image.info.get("transparency")
-        hasher.update(repr((image.mode, image.size, orientation_of(image), colours)).encode())
-        hasher.update(image.tobytes())
+        with decoded(source):
+            colours = source.getpalette("RGBA"), source.info.get("transparency")
+            layout = source.mode, source.size, orientation_of(source)
+        hasher.update(repr((layout, colours)).encode())
+        hasher.update(source.tobytes())
     else:
         hasher.update(repr((source.dtype.str, source.shape)).encode())
         hasher.update(source.tobytes())

@@ -65,6 +65,9 @@ def _is_saved_row_by_row(series: tifffile.TiffPageSeries) -> bool:
 
 
 def _page_values(page: tifffile.TiffPage) -> Array:
+    # JPEG's decoder would make up the missing rows.
+    if max(np.add(page.dataoffsets, page.databytecounts)) > page.parent.filehandle.size:
+        raise ValueError("it is truncated")
     # One thread: callers already read a file on each core.
     planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]  # (separate, H, W, interleaved)
     return np.moveaxis(planes, 0, 2).reshape(*planes.shape[1:3], -1)
