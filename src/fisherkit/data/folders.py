@@ -1,7 +1,7 @@
-"""Finding images in folders, and reading their classes from the folders' names.
+"""Finding images in folders, and reading their classes from the folders' names."""
 
-Paths are strings here, since a million `Path` objects take several times longer to make.
-"""
+# Paths are strings here, since a million `Path` objects take several times longer to make.
+# ruff: noqa: PTH112, PTH122, PTH206
 
 import logging
 import os
@@ -48,7 +48,7 @@ def list_files(folder: Path, exclude: Path | None = None) -> list[str]:
             continue
         visited.add(real)
         for entry in _visible_entries(real):
-            if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():  # noqa: PTH112
+            if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
                 below = (prefix + entry.name + os.sep, os.path.realpath(entry))
                 if not entry.is_symlink():
                     pending.appendleft(below)
@@ -62,9 +62,14 @@ def list_files(folder: Path, exclude: Path | None = None) -> list[str]:
     return sorted(found, key=lambda relative: relative.replace(os.sep, "\0"))
 
 
+def files_in(folder: Path) -> list[str]:
+    """The paths of the images and bags in `folder` itself."""
+    return [entry.path for entry in _visible_entries(folder) if is_sample_name(entry.name)]
+
+
 def subfolders(folder: Path) -> list[str]:
     """The sorted names of the visible folders in `folder`."""
-    return sorted(entry.name for entry in _visible_entries(folder) if os.path.isdir(entry))  # noqa: PTH112
+    return sorted(entry.name for entry in _visible_entries(folder) if os.path.isdir(entry))
 
 
 def read_class_folders(folder: Path, exclude: Path | None = None) -> list[LabelledFile]:
@@ -125,7 +130,7 @@ class FileIndex:
         if ending not in self._refined:
             self._refined.add(ending)
             for path in self._by_ending[ending]:
-                for folder in path.split(os.sep)[-len(ending) - 1 : -len(ending)]:  # noqa: PTH206
+                for folder in path.split(os.sep)[-len(ending) - 1 : -len(ending)]:
                     self._by_ending[_comparable(folder), *ending].append(path)
 
 
@@ -137,8 +142,8 @@ def find_masks(images: Collection[str], folder: Path) -> dict[str, Path]:
     index = FileIndex(prefix + relative for relative in list_files(folder))
     masks, owners = {}, dict[str, str]()
     for image in images:
-        bare = image.removesuffix(Path(image).suffix)
-        *parents, stem = bare.split(os.sep)  # noqa: PTH206
+        bare = os.path.splitext(image)[0]
+        *parents, stem = bare.split(os.sep)
         found = index.closest([*parents, stem]) or index.closest([*parents, f"{stem}_mask"])
         if not found:
             raise InputError(

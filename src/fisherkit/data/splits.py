@@ -37,6 +37,7 @@ def make_folds(targets: Targets, groups: Groups, n_folds: int, seed: int | None)
         shares = np.full(n_folds, 1 / n_folds)
         folds[movable] = _distribute(counts[movable], shares, np.random.default_rng(seed))
         _keep_every_class_in_training(folds, counts)
+        _keep_negatives_in_training(folds, targets, unit_of_row)
         held = folds != NEVER_HELD_OUT
         folds[held] = np.unique(folds[held], return_inverse=True)[1]
     return folds[unit_of_row]
@@ -45,7 +46,7 @@ def make_folds(targets: Targets, groups: Groups, n_folds: int, seed: int | None)
 def hold_out(targets: Targets, groups: Groups, fraction: float, seed: int | None) -> BoolArray:
     """(n,) True for about `fraction` of each class; the other rows still hold every class.
 
-    At least one unit is held out, unless each is the only one of some class.
+    At least one unit is held out, unless training can spare none.
     """
     if not 0 < fraction < 1:
         raise InputError(f"The fraction held out must lie between 0 and 1, not {fraction}.")
@@ -60,6 +61,7 @@ def hold_out(targets: Targets, groups: Groups, fraction: float, seed: int | None
         if not (folds == 0).any():
             shuffled = rng.permutation(movable)
             folds[shuffled[np.bincount(unit_of_row)[shuffled].argmin()]] = 0
+        _keep_negatives_in_training(folds, targets, unit_of_row)
     return folds[unit_of_row] == 0
 
 
@@ -102,8 +104,8 @@ def _count_by_unit(targets: Targets, groups: Groups) -> tuple[IntArray, csr_arra
 
     entries = [_positives(targets)]
     if targets.multilabel:
-        # For a label that most samples have, it is the negatives that training could run out of.
-        common = np.bincount(entries[0][1], minlength=n_strata) > n / 2
+        # For a label that most samples have, it is the negatives that are rare.
+        common = np.count_nonzero(targets.matrix, axis=0) >= n / 2
         rows, columns = np.nonzero(targets.matrix[:, common] == NEGATIVE)
         entries.append((rows, n_strata + columns))
         n_strata += int(common.sum())
@@ -128,14 +130,18 @@ def _distribute(counts: csr_array, shares: FloatArray, rng: np.random.Generator)
 
 
 def _deal(counts: csr_array, shares: FloatArray, rng: np.random.Generator) -> IntArray:
-    """Line the units up by their rarest stratum and their size, then deal them out in turn."""
+    """Line the units up by what they hold, then deal them out in turn."""
     n_units, starts = counts.shape[0], counts.indptr[:-1]
     rarity_rank = np.lexsort((rng.permutation(counts.shape[1]), counts.sum(axis=0))).argsort()
     rarity_rank[-1] = counts.shape[1]
-    rarest = np.minimum.reduceat(rarity_rank[counts.indices], starts)
+    ranks = rarity_rank[counts.indices]
+    rarest = np.minimum.reduceat(ranks, starts)
+    # The counts as digits of one number, rarest first, so that like units become neighbours.
+    places = ranks - np.repeat(rarest, np.diff(counts.indptr))
+    makeup = np.add.reduceat(counts.data * 8.0 ** -np.minimum(places, 20), starts)
     sizes = np.maximum.reduceat(counts.data, starts)
     shuffled = rng.permutation(n_units)
-    order = shuffled[np.lexsort((sizes[shuffled], rarest[shuffled]))]
+    order = shuffled[np.lexsort((sizes[shuffled], makeup[shuffled], rarest[shuffled]))]
 
     # Each part's turns are evenly spaced, at the rate of its share.
     turns = [(np.arange(int(n_units * share) + 1) + 0.5) / share for share in shares]
@@ -170,3 +176,13 @@ def _keep_every_class_in_training(folds: IntArray, counts: csr_array) -> None:
     for units in np.split(by_stratum.indices, by_stratum.indptr[1:-1]):
         if len(units) and folds[units].min() == folds[units].max() != NEVER_HELD_OUT:
             folds[units[sizes[units].argmin()]] = NEVER_HELD_OUT
+
+
+def _keep_negatives_in_training(folds: IntArray, targets: Targets, unit_of_row: IntArray) -> None:
+    """Negatives too common to be a stratum can still all fall in a fold of over half the rows."""
+    sizes = np.bincount(folds[unit_of_row] + 1)[1:]
+    if targets.multilabel and sizes.max(initial=0) > len(targets) / 2:
+        for flags in targets.matrix.T:
+            units = unit_of_row[flags == NEGATIVE]
+            if len(units) and (folds[units] == sizes.argmax()).all():
+                folds[units[0]] = NEVER_HELD_OUT

@@ -1,5 +1,8 @@
 """Label tables (CSV, TSV, xlsx) as people and spreadsheets save them."""
 
+# Paths are strings, as in `folders`.
+# ruff: noqa: PTH100, PTH112, PTH113, PTH118, PTH120
+
 import csv
 import io
 import json
@@ -8,11 +11,12 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, time
-from functools import cached_property
-from itertools import islice
+from functools import cached_property, partial
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +25,7 @@ from fisherkit.data.folders import (
     FileIndex,
     LabelledFile,
     as_prefix,
+    files_in,
     is_sample_name,
     list_files,
     some_of,
@@ -47,18 +52,18 @@ _LABEL_NAMES = (
     *_PLURAL_LABEL_NAMES,
 )
 _SPLIT_NAMES = ("split", "set", "subset", "partition")
-_FLAGS = (
-    dict.fromkeys(("1", "true", "yes", "y", "x"), 1)
-    | dict.fromkeys(("0", "false", "no", "n", ""), 0)
-    | {"-1": -1}
-)
-_ZERO_DECIMALS = re.compile(r"[.,]0+$")
+_FLAGS = dict.fromkeys(("true", "yes", "y", "x"), 1) | dict.fromkeys(("false", "no", "n", ""), 0)
+_PADDING = "\0\ufeff\u200b \t"
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 
 
 class _Row(NamedTuple):
     line: int
     cells: list[str]
+
+
+# One way to see a file as rows: a sheet or a separator, with a source of its non-empty rows.
+_Reading = tuple[str, Callable[[], Iterator[_Row]]]
 
 
 @dataclass(frozen=True)
@@ -96,21 +101,23 @@ def read_label_table(
     """The files of each value of the table's split column, or of the single part `WHOLE`."""
     table = _read_table(path)
     path_column = _path_column(table)
+    cells = table.filled(path_column, "file name")
+    located = _locate_files(table, cells, exclude)
     taken = {path_column}
     groups: Sequence[str | None] = [None] * len(table.lines)
     if group is not None:
         taken.add(group_column := _group_column(table, group))
         groups = table.filled(group_column, "group")
+        _warn_of_twins(table, set(table.columns[group_column]), "groups")
     parts = [WHOLE] * len(table.lines)
     if (split_column := _split_column(table, taken)) is not None:
         taken.add(split_column)
         parts = [name.casefold() for name in table.filled(split_column, "split")]
     labels, difficult = _read_labels(table, taken)
 
-    cells = table.filled(path_column, "file name")
     files: dict[str, list[LabelledFile]] = defaultdict(list)
     first_row: dict[str, int] = {}
-    for row, (found, name) in enumerate(_locate_files(table, cells, exclude)):
+    for row, (found, name) in enumerate(located):
         first = first_row.setdefault(found, row)
         if first == row:
             file = LabelledFile(found, name, labels[row], difficult[row], groups[row])
@@ -163,8 +170,7 @@ def _read_table(path: Path) -> _Table:
         raise InputError(f"{path} is over 1 GiB. Remove the columns that hold no labels.")
     is_workbook = path.suffix.lower() in WORKBOOK_SUFFIXES
     readings = list(_sheets(path) if is_workbook else _delimited(path))
-    tops = [list(islice(rows, MAX_TITLE_ROWS + 2)) for _, rows in readings]
-    headers = [_find_header(top) for top in tops]
+    headers = [_find_header(_top(rows)) for _, rows in readings]
     if not any(header.certainty for header in headers):
         raise InputError(
             f"{path} has no column of files beside one of labels. "
@@ -175,7 +181,7 @@ def _read_table(path: Path) -> _Table:
         logger.warning("%s has several tables; using the sheet %r.", path, readings[best][0])
 
     header, start = headers[best].titles, headers[best].first_data_row
-    rows = [row for row in (*tops[best][start:], *readings[best][1]) if row.cells != header]
+    rows = [row for row in islice(readings[best][1](), start, None) if row.cells != header]
     if not rows:
         raise InputError(f"{path} has a header but no rows. Add one for each image.")
     for row in rows:
@@ -191,26 +197,36 @@ def _read_table(path: Path) -> _Table:
     return _Table(path, header, [row.line for row in rows], columns)
 
 
-def _delimited(path: Path) -> Iterator[tuple[str, Iterator[_Row]]]:
+def _top(rows: Callable[[], Iterator[_Row]]) -> list[_Row]:
+    top: list[_Row] = []
+    # Quotes may make no sense under the wrong separator. The chosen one is read again in full.
+    with suppress(InputError):
+        top.extend(islice(rows(), MAX_TITLE_ROWS + 2))
+    return top
+
+
+def _delimited(path: Path) -> Iterator[_Reading]:
     """The rows under each separator; the right one is that under which a header appears."""
-    text = read_text(path)
+    lines = io.StringIO(read_text(path), newline="").readlines()
 
     def rows(separator: str) -> Iterator[_Row]:
-        source = io.StringIO(text, newline="")
-        reader = csv.reader(source, delimiter=separator, skipinitialspace=True)
-        line = 1
+        parse = partial(csv.reader, delimiter=separator, skipinitialspace=True)
+        reader, line = parse(lines), 1
         try:
             for record in reader:
+                if reader.line_num > line:
+                    # Unless it is properly quoted, a stray quote has swallowed the next rows.
+                    next(parse(lines[line - 1 : reader.line_num], strict=True))
                 if cells := _clean(map(unguard, record)):
                     yield _Row(line, cells)
                 line = reader.line_num + 1
         except csv.Error as error:
             raise InputError(f"{path}, line {line}: {error}. Look for a stray quote.") from error
 
-    return ((separator, rows(separator)) for separator in "\t,;|")
+    return ((separator, partial(rows, separator)) for separator in "\t,;|")
 
 
-def _sheets(path: Path) -> Iterator[tuple[str, Iterator[_Row]]]:
+def _sheets(path: Path) -> Iterator[_Reading]:
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     try:
@@ -220,7 +236,8 @@ def _sheets(path: Path) -> Iterator[tuple[str, Iterator[_Row]]]:
             if sheet.visible == SheetVisibleEnum.Visible:
                 records = workbook.get_sheet_by_name(sheet.name).to_python(skip_empty_area=False)
                 cleaned = (_clean(map(_as_typed, record)) for record in records)
-                yield sheet.name, (_Row(*row) for row in enumerate(cleaned, start=1) if row[1])
+                rows = [_Row(line, cells) for line, cells in enumerate(cleaned, start=1) if cells]
+                yield sheet.name, rows.__iter__
     except (CalamineError, OSError) as error:
         raise InputError(
             f"Cannot read {path} as a workbook ({error}). Save it again, with no password."
@@ -237,14 +254,10 @@ def _as_typed(value: object) -> str:
 
 def _clean(record: Iterable[str]) -> list[str]:
     """Cells without the spaces around them, and without the empty ones at the end."""
-    cells = [cell.strip() if cell.isascii() else _without_invisibles(cell) for cell in record]
+    cells = [cell.strip().strip(_PADDING) for cell in record]
     while cells and not cells[-1]:
         cells.pop()
     return cells
-
-
-def _without_invisibles(cell: str) -> str:
-    return cell.strip().strip("\ufeff\u200b").strip()
 
 
 def _key(title: str) -> str:
@@ -258,29 +271,28 @@ class _Header(NamedTuple):
 
 
 def _find_header(top: list[_Row]) -> _Header:
-    """The last row above the data that looks most like column names."""
-    best = _Header(0, [], 0)
-    for place, (_, cells) in enumerate(top):
-        if sum(map(bool, cells)) < 2:
-            continue
-        keys = set(map(_key, cells))
-        if any(map(is_sample_name, cells)):
-            if best.certainty > 2:
-                return best
-            above = top[place - 1].cells if place else []
-            if sum(map(bool, above)) > 1:
-                return _Header(2, above, place)
-            if len(cells) == 2:
-                return _Header(
-                    1, ["path", "label"][:: 1 if is_sample_name(cells[0]) else -1], place
-                )
-            break
-        if not keys.isdisjoint(_PATH_NAMES):
-            if not keys.isdisjoint(_LABEL_NAMES):
-                return _Header(4, cells, place + 1)
-            if len(cells) >= len(best.titles):
-                best = _Header(3, cells, place + 1)
-    return best
+    """The row that looks most like column names, by what it says or by what follows it."""
+    wide = [(place, row.cells) for place, row in enumerate(top) if sum(map(bool, row.cells)) > 1]
+    with_files = [place for place, cells in wide if any(map(is_sample_name, cells))]
+    naming_files = [
+        _Header(3, cells, place + 1)
+        for place, cells in wide
+        if place not in with_files and any(_key(cell) in _PATH_NAMES for cell in cells)
+    ]
+    for header in naming_files:
+        if any(_key(title) in _LABEL_NAMES for title in header.titles):
+            return header._replace(certainty=4)
+
+    first = with_files[0] if with_files else len(top)
+    if above := [header for header in naming_files if header.first_data_row <= first]:
+        return max(reversed(above), key=lambda header: len(header.titles))
+    if with_files and first - 1 in dict(wide):
+        return _Header(2, top[first - 1].cells, first)
+    if with_files and len(cells := top[first].cells) == 2:
+        return _Header(
+            1, ["path", "label"] if is_sample_name(cells[0]) else ["label", "path"], first
+        )
+    return _Header(0, [], 0)
 
 
 # What each column means.
@@ -329,19 +341,25 @@ def _read_labels(
                 "%s: not 0/1 columns, so not labels: %s.", table.path, table.titles(others)
             )
         label_sets, difficult = _read_flags(table, flagged)
-        if any(difficult) or any(len(labels) != 1 for labels in label_sets):
-            return label_sets, difficult
+        unusual = (
+            row for row, labels in enumerate(label_sets) if len(labels) != 1 or difficult[row]
+        )
     else:
         columns = _label_columns(table, named, numbered, filled)
         by_column = [_split_cells(table, column) for column in columns]
         label_sets = by_column[0]
         if len(by_column) > 1:
             label_sets = [frozenset().union(*row) for row in zip(*by_column, strict=True)]
-        if any(len(labels) > 1 for labels in label_sets):
-            return label_sets, difficult
-        if not all(label_sets):
-            row = label_sets.index(frozenset())
-            raise table.error(row, "the label is empty. Fill it in or remove the row.")
+        unusual = (row for row, labels in enumerate(label_sets) if len(labels) > 1)
+
+    if (row := next(unusual, None)) is not None:
+        # One slip of the hand can cause this, so say where.
+        notice = "%s is read as multi-label, since line %d has not exactly one label."
+        logger.warning(notice, table.path, table.lines[row])
+        return label_sets, difficult
+    if not all(label_sets):
+        row = label_sets.index(frozenset())
+        raise table.error(row, "the label is empty. Fill it in or remove the row.")
     return [label for (label,) in label_sets], difficult
 
 
@@ -380,7 +398,9 @@ def _split_cells(table: _Table, column: int) -> list[frozenset[str]]:
         else:
             labels = re.split(f"[{separators}]", text)
         labels_in[cell] = frozenset(filter(None, map(str.strip, labels)))
-    _warn_of_lookalikes(table, set().union(*labels_in.values()))
+    classes = set().union(*labels_in.values())
+    _warn_of_twins(table, classes, "classes")
+    _warn_of_joined_labels(table, classes)
     return [labels_in[cell] for cell in table.columns[column]]
 
 
@@ -388,19 +408,26 @@ def _as_label(cell: str) -> str:
     return unicodedata.normalize("NFC", cell).replace("\xa0", " ")
 
 
-def _warn_of_lookalikes(table: _Table, labels: set[str]) -> None:
+def _warn_of_twins(table: _Table, names: set[str], what: str) -> None:
     spelling: dict[str, str] = {}
-    twins, joined = [], []
-    for label in sorted(labels):
-        if (first := spelling.setdefault(" ".join(label.casefold().split()), label)) != label:
-            twins.append(f"{first!r} and {label!r}")
-        words = re.split(r"\s*,\s*" if "," in label else r"\s+", label)
-        if len(words) > 1 and (any if "," in label else all)(word in labels for word in words):
-            joined.append(repr(label))
+    twins = []
+    for name in sorted(names):
+        plain = " ".join(unicodedata.normalize("NFKC", name).casefold().split()).removesuffix(".0")
+        if (first := spelling.setdefault(plain, name)) != name:
+            twins.append(f"{first!r} and {name!r}")
     if twins:
         logger.warning(
-            "%s: spelt differently, so different classes: %s.", table.path, some_of(twins)
+            "%s: spelt differently, so different %s: %s.", table.path, what, some_of(twins)
         )
+
+
+def _warn_of_joined_labels(table: _Table, labels: set[str]) -> None:
+    joined = [
+        repr(label)
+        for label in sorted(labels)
+        if ("," in label and any(part.strip() in labels for part in label.split(",")))
+        or (" " in label and labels.issuperset(label.split()))
+    ]
     if joined:
         logger.warning(
             "%s: read as one label each: %s. Separate several labels with ';'.",
@@ -410,7 +437,11 @@ def _warn_of_lookalikes(table: _Table, labels: set[str]) -> None:
 
 
 def _as_flag(cell: str) -> int | None:
-    return _FLAGS.get(_ZERO_DECIMALS.sub("", cell.casefold()))
+    try:
+        number = float(cell.replace(",", "."))
+    except ValueError:
+        return _FLAGS.get(cell.casefold())
+    return int(number) if number in (1, 0, -1) else None
 
 
 def _holds_flags(cells: list[str]) -> bool:
@@ -441,6 +472,8 @@ def _read_flags(
                     f"{cell!r} under {label!r} is not 0 or 1. Correct it, or remove the column "
                     "if it is not a label.",
                 )
+            if has_zeros and not cell:
+                raise table.error(row, f"the cell under {label!r} is empty. Write 0 or 1 in it.")
             if flag == 1:
                 positive[row].append(label)
             elif flag == -1 and has_zeros:
@@ -462,7 +495,7 @@ def _locate_files(table: _Table, cells: list[str], exclude: Path | None) -> list
                 row, f"{cell} could be {some_of(found)}. Write its folder and extension."
             )
         if found:
-            located.append((os.path.abspath(found[0]), found[0]))  # noqa: PTH100
+            located.append((_absolute(found[0]), found[0]))
         else:
             missing.append(row)
     if missing:
@@ -476,44 +509,57 @@ def _locate_files(table: _Table, cells: list[str], exclude: Path | None) -> list
     return located
 
 
+def _absolute(path: str) -> str:
+    # After a link, only the file system knows where ".." leads.
+    if ".." in path:
+        folder, name = os.path.split(path)
+        return os.path.join(os.path.realpath(folder), name)
+    return os.path.abspath(path)
+
+
+def _parts(path: str) -> list[str]:
+    return [part for part in path.split("/") if part not in ("", ".")]
+
+
 class _FileFinder:
     """Finds the files that a table in `folder` names, perhaps written on another computer."""
 
     def __init__(self, folder: Path, cells: list[str], exclude: Path | None) -> None:
         self._folder, self._cells, self._exclude = folder, cells, exclude
         self._prefix = as_prefix(folder)
-        self._indexes: dict[str, FileIndex] = {}
+        self._beside: dict[str, FileIndex] = {}
 
     def find(self, cell: str) -> list[str]:
         path = cell.replace("\\", "/")
         is_absolute = _ABSOLUTE.match(path) is not None
-        for direct in [cell, path] if is_absolute else [self._prefix + cell, self._prefix + path]:
-            if os.path.isfile(direct):  # noqa: PTH113
+        prefix = "" if is_absolute else self._prefix
+        for direct in (prefix + cell, prefix + path):
+            if os.path.isfile(direct):
                 return [direct]
-        parts = [part for part in path.split("/") if part not in ("", ".")] or [path]
-        parent = os.path.dirname(path if is_absolute else self._prefix + path)  # noqa: PTH120
-        if (is_absolute or ".." in parts) and os.path.isdir(parent):  # noqa: PTH112
-            return self._index(parent).closest([*Path(parent).parts[-1:], parts[-1]], 2)
+        parts = _parts(path) or [path]
+        parent = os.path.dirname(prefix + path)
+        if (is_absolute or ".." in parts) and os.path.isdir(parent):
+            if parent not in self._beside:
+                self._beside[parent] = FileIndex(files_in(Path(parent)))
+            return self._beside[parent].closest(parts[-1:])
         # Any folder that tells rows apart must match, or dogs/1.jpg would stand in for cats/1.jpg.
         at_least = len(parts) - self._shared_depth if is_absolute else len(parts)
-        found = self._index(str(self._folder)).closest(parts, at_least)
-        if not found:
-            return [path] if os.path.isfile(path) else []  # noqa: PTH113
-        return [os.path.relpath(file) if not self._folder.is_absolute() else file for file in found]
+        if found := self._below.closest(parts, at_least):
+            return [self._prefix + file.removeprefix(self._root) for file in found]
+        return [path] if os.path.isfile(path) else []
 
-    def _index(self, folder: str) -> FileIndex:
-        if folder not in self._indexes:
-            prefix = as_prefix(Path(os.path.abspath(folder)))  # noqa: PTH100
-            files = list_files(Path(folder), self._exclude)
-            self._indexes[folder] = FileIndex(prefix + relative for relative in files)
-        return self._indexes[folder]
+    @cached_property
+    def _root(self) -> str:
+        return as_prefix(self._folder.resolve())
+
+    @cached_property
+    def _below(self) -> FileIndex:
+        return FileIndex(self._root + file for file in list_files(self._folder, self._exclude))
 
     @cached_property
     def _shared_depth(self) -> int:
         """How many leading folders all the absolute paths have in common."""
         paths = (cell.replace("\\", "/").casefold() for cell in self._cells)
         folders = {path.rpartition("/")[0] for path in paths if _ABSOLUTE.match(path)}
-        parts = [
-            [part for part in folder.split("/") if part not in ("", ".")] for folder in folders
-        ]
-        return sum(1 for _ in os.path.commonprefix(parts))
+        levels = zip(*map(_parts, folders), strict=False)
+        return len(list(takewhile(lambda names: len(set(names)) == 1, levels)))

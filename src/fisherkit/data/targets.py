@@ -176,8 +176,13 @@ def _match_by_name(targets: Targets, classes: Array) -> Targets:
     columns = np.array(
         [by_value.get(name, by_text.get(_as_text(name), -1)) for name in wanted], dtype=np.intp
     )
-    if not known:
+    if not known or not wanted:
         return Targets(classes, np.zeros((len(targets), len(wanted)), np.int8), targets.multilabel)
+    if targets.multilabel and known == list(range(len(known))) and (columns < 0).all():
+        raise InputError(
+            "The columns of a 0/1 matrix have no names to match with classes such as "
+            f"{wanted[:3]}. Give each sample a set of class names instead."
+        )
     matrix = targets.matrix.take(columns, axis=1)
     matrix[:, columns < 0] = NEGATIVE
     return Targets(classes, matrix, targets.multilabel)
