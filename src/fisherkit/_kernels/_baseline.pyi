@@ -31,3 +31,24 @@ class Mixture:
         self, descriptors: FloatArray, threshold: float
     ) -> tuple[IntArray, IntArray, FloatArray]: ...
 
+def sweep_dual(
+    gram: FloatArray,
+    shifts: FloatArray,
+    bounds: FloatArray,
+    logistic: bool,
+    order: IntArray,
+    negligible: float,
+    coefficients: FloatArray,
+    scores: FloatArray,
+) -> float: ...
+def momentum_step(
+    gradient: FloatArray,
+    rate: float,
+    momentum: float,
+    decay: float,
+    velocity: FloatArray,
+    weights: FloatArray,
+) -> None: ...
+def fit_codebooks(vectors: FloatArray, rounds: int, codebooks: FloatArray) -> None: ...
+def quantise(vectors: FloatArray, codebooks: FloatArray, codes: IntArray) -> None: ...
+def dequantise(codes: IntArray, codebooks: FloatArray, vectors: FloatArray) -> None: ...

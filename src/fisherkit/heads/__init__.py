@@ -1,0 +1,1 @@
+"""The supervised last steps: linear classifiers, the network, kernel maps and calibration."""

@@ -1,0 +1,161 @@
+"""One-vs-rest linear classifiers, from a handful of vectors to more than memory holds."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from fisherkit.arrays import FloatArray, Rows
+from fisherkit.data.targets import Targets
+from fisherkit.encoding.quantiser import ProductQuantiser, QuantisedRows
+from fisherkit.errors import InputError
+from fisherkit.heads.dual import LOSSES, solve_dual
+from fisherkit.heads.epochs import TrainingCheckpoint, seed_of
+from fisherkit.heads.head import Head
+from fisherkit.heads.sgd import solve_sgd
+from fisherkit.runtime.checkpoints import remember
+from fisherkit.runtime.context import current, using
+from fisherkit.runtime.matrices import (
+    CentredRows,
+    as_rows,
+    combine_rows,
+    gram_of,
+    map_rows,
+    mean_of,
+)
+from fisherkit.runtime.parameters import check_choice, check_positive
+from fisherkit.runtime.products import matmul
+
+_GRAM_SHARE = 0.25
+_MOST_DUAL_ROWS = 20_000  # past this the Gram matrix takes far longer than the epochs of SGD
+_VECTORS_SHARE = 0.5
+
+
+def fits_dual(n: int) -> bool:
+    """Whether `n` rows are at most 20,000, and their Gram matrix a quarter of the budget."""
+    return n <= _MOST_DUAL_ROWS and 4 * n * n <= _GRAM_SHARE * current().memory
+
+
+class LinearSVM(Head):
+    """One linear classifier for each class, which minimises ½|w|² + C · Σ weight · loss.
+
+    Parameters
+    ----------
+    C : the weight of the loss. The default suits rows of unit length.
+    loss : "hinge" or "logistic".
+    solver : "dual" works on the Gram matrix and "sgd" on mini-batches. "auto" takes the dual
+        where `fits_dual` says so, unless `quantise` is True.
+    class_weight : None, "balanced", or a mapping from class to weight.
+    quantise : whether SGD trains on product-quantised vectors. "auto" does so if, in float16,
+        they would take more than half the memory budget.
+    random_state : the seed of the order of rows, and of the quantiser.
+
+    Attributes
+    ----------
+    coef_ : (classes, d) float32.
+    intercept_ : (classes,) float32, not penalised.
+    classes_ : (classes,).
+    solver_, quantised_ : what "auto" came to.
+    """
+
+    def __init__(
+        self,
+        C: float = 10.0,
+        loss: str = "hinge",
+        solver: str = "auto",
+        class_weight: str | Mapping[Any, float] | None = None,
+        quantise: str | bool = "auto",
+        random_state: int | None = 0,
+    ) -> None:
+        self.C = C
+        self.loss = loss
+        self.solver = solver
+        self.class_weight = class_weight
+        self.quantise = quantise
+        self.random_state = random_state
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        gram: FloatArray | None = None,
+        checkpoint_key: tuple[Any, ...] | None = None,
+    ) -> Self:
+        """Learn from the rows of `X` (n, d) and their labels.
+
+        `gram` (n, n) spares the dual solver computing `X @ X.T`. With a `checkpoint_key` that
+        stands for `X`, finished epochs of SGD are kept in the cache.
+        """
+        self._check_parameters()
+        rows, targets, weights = self._training_set(X, y, sample_weight)
+        solver, quantised = self._plan(*rows.shape, has_gram=gram is not None)
+        seed = seed_of(self.random_state)
+        with using():
+            if solver == "dual":
+                self.coef_, self.intercept_ = self._fit_dual(rows, targets, weights, seed, gram)
+            else:
+                inputs = (rows.shape, targets.matrix, weights, seed, quantised)
+                checkpoint = TrainingCheckpoint(checkpoint_key, self, *inputs)
+                open_rows = partial(_quantised, rows, seed, checkpoint_key) if quantised else None
+                self.coef_, self.intercept_ = solve_sgd(
+                    open_rows or (lambda: rows),
+                    targets,
+                    self.C,
+                    self.loss,
+                    weights,
+                    seed,
+                    checkpoint,
+                )
+        self.solver_, self.quantised_ = solver, quantised
+        self._remember_shape(rows, targets)
+        return self
+
+    def class_scores(self, X: Any) -> FloatArray:
+        """The float32 scores (n, classes) of the rows of `X` (n, d)."""
+        rows = as_rows(X, fitted=self)
+        return map_rows(lambda batch: matmul(batch, self.coef_.T) + self.intercept_, rows)
+
+    def _contrast(self, scores: FloatArray) -> FloatArray:
+        return (scores[:, 1] - scores[:, 0]) / 2  # the two classifiers mirror each other
+
+    def _check_parameters(self) -> None:
+        check_positive("C", self.C)
+        check_choice("loss", self.loss, LOSSES)
+        check_choice("solver", self.solver, ("auto", "dual", "sgd"))
+        check_choice("quantise", self.quantise, ("auto", True, False))
+        if self.solver == "dual" and self.quantise not in ("auto", False):
+            raise InputError("Only SGD trains on quantised vectors. Give solver 'sgd' or 'auto'.")
+
+    def _plan(self, n: int, d: int, has_gram: bool) -> tuple[str, bool]:
+        if self.quantise not in ("auto", False):
+            return "sgd", True
+        if self.solver == "dual" or (self.solver == "auto" and (has_gram or fits_dual(n))):
+            return "dual", False
+        return "sgd", self.quantise == "auto" and 2 * n * d > _VECTORS_SHARE * current().memory
+
+    def _fit_dual(
+        self,
+        rows: Rows,
+        targets: Targets,
+        weights: FloatArray | None,
+        seed: int,
+        gram: FloatArray | None,
+    ) -> tuple[FloatArray, FloatArray]:
+        origin = np.zeros(rows.shape[1], np.float32)
+        if gram is None:
+            origin = mean_of(rows)
+            rows = CentredRows(rows, origin)
+            gram = gram_of(rows)
+        solution = solve_dual(gram, targets, self.C, loss=self.loss, weights=weights, seed=seed)
+        coef = combine_rows(rows, solution.coefficients)
+        return coef, solution.intercept - coef @ origin
+
+
+def _quantised(rows: Rows, seed: int, checkpoint_key: tuple[Any, ...] | None) -> Rows:
+    fit = partial(ProductQuantiser(random_state=seed).fit, rows)
+    key = (checkpoint_key, "quantiser", rows.shape, seed)
+    quantiser = fit() if checkpoint_key is None else remember(key, fit)
+    return QuantisedRows(quantiser, quantiser.transform(rows))
