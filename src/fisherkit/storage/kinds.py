@@ -4,4 +4,11 @@ A kind's name is part of the format: a class may move, but its kind is never ren
 classes are ever built on loading, and each is imported when first needed.
 """
 
-KINDS: dict[str, str] = {}
+KINDS: dict[str, str] = {
+    "calibration": "fisherkit.heads.calibration:Calibration",
+    "linear-svm": "fisherkit.heads.linear:LinearSVM",
+    "mlp": "fisherkit.heads.mlp:MLP",
+    "product-quantiser": "fisherkit.encoding.quantiser:ProductQuantiser",
+    "random-features": "fisherkit.heads.kernel_maps:RandomFeatures",
+    "whitening": "fisherkit.encoding.whitening:Whitening",
+}

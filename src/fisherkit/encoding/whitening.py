@@ -1,0 +1,240 @@
+"""PCA with whitening, for vectors that may be far wider than they are many."""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+
+from fisherkit.arrays import FloatArray, IntArray, Rows
+from fisherkit.base import Transformer
+from fisherkit.runtime.budget import require_memory
+from fisherkit.runtime.context import current, using
+from fisherkit.runtime.executors import thread_map
+from fisherkit.runtime.matrices import (
+    CentredRows,
+    RowSubset,
+    allocate,
+    as_float32,
+    as_gram,
+    as_rows,
+    combine_rows,
+    gram_of,
+    mean_of,
+    release,
+    row_batches,
+    spans,
+)
+from fisherkit.runtime.parameters import check_count, check_non_negative
+from fisherkit.runtime.products import gram as gram_matrix
+from fisherkit.runtime.products import matmul
+from fisherkit.runtime.progress import notice_once, track
+
+DEFAULT_SHRINKAGE = 1.0
+
+_EIGENSOLVER_BYTES = 12  # for each entry: the matrix, and a workspace of twice its size
+_EIGENSOLVER_SHARE = 0.5
+_USUAL_SAMPLE = 10_000  # the eigensolver's time grows with the cube of this
+_SAMPLES_PER_COMPONENT = 2.5
+_TILE_ROWS, _TILE_COLUMNS, _TILE_COMPONENTS = 1024, 4096, 256
+
+
+class Whitening(Transformer):
+    """Projects on the principal axes, evens out their variances, and scales to unit length.
+
+    Each coordinate is divided by (variance + shrinkage · mean kept variance)^(strength / 2).
+
+    Parameters
+    ----------
+    n_components : the most axes to keep. There are fewer if the rank of the data is lower.
+    strength : 0 is plain PCA, and 1 is whitening.
+    shrinkage : keeps the weakest axes, which are mostly noise, from being blown up.
+    max_samples : the most rows to learn from. By default the larger of 10,000 and
+        2.5 · `n_components`, or fewer if the memory budget is too small for those.
+    random_state : the seed of that sample.
+
+    Attributes
+    ----------
+    mean_ : (d,) float32.
+    components_ : (m, d) float16, the axes divided as above.
+    scale_ : a factor taken out of `components_`; 1 unless they would leave float16's range.
+    explained_variance_ : (m,) the variance along each axis, largest first.
+    """
+
+    def __init__(
+        self,
+        n_components: int = 4096,
+        strength: float = 1.0,
+        shrinkage: float = DEFAULT_SHRINKAGE,
+        max_samples: int | None = None,
+        random_state: int | None = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.strength = strength
+        self.shrinkage = shrinkage
+        self.max_samples = max_samples
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None, *, gram: FloatArray | None = None) -> Self:
+        """Learn from the rows of `X` (n, d). `gram` (n, n) spares computing `X @ X.T`."""
+        _check_parameters(self.n_components, self.strength, self.shrinkage)
+        rows = as_rows(X)
+        n, d = rows.shape
+        gram = None if gram is None else as_gram(gram, n)
+        order = np.random.default_rng(self.random_state).permutation(n)
+        sample = np.sort(order[: self._sample_size(n, d)])
+        side = min(len(sample), d)
+        require_memory(_EIGENSOLVER_BYTES * side * side, "whitening")
+        with using():
+            mean = mean_of(RowSubset(rows, sample))
+            centred = CentredRows(RowSubset(rows, sample), mean)
+            if d < len(sample):
+                variances, axes = _primal_axes(centred, self.n_components)
+                gains, scale = _in_half_range(_gains(variances, self.strength, self.shrinkage))
+                components = np.ascontiguousarray((axes * gains).T, np.float16)
+            else:
+                inner = gram_of(centred) if gram is None else gram[np.ix_(sample, sample)]
+                variances, mixes = _dual_axes(inner, min(self.n_components, d))
+                del inner
+                gains, scale = _in_half_range(_gains(variances, self.strength, self.shrinkage))
+                mixes *= gains
+                components = allocate((len(gains), d), np.float16, "the whitening matrix")
+                combine_rows(centred, mixes, out=components)
+        self.mean_, self.components_, self.scale_ = mean, components, scale
+        self.explained_variance_, self.n_features_in_ = variances, d
+        return self
+
+    def project(self, X: Any) -> FloatArray:
+        """`(X − mean_) @ components_.T * scale_`, (n, m): `transform` before the last scaling."""
+        rows = CentredRows(as_rows(X, fitted=self), self.mean_)
+        n, d = rows.shape
+        projected = np.zeros((n, len(self.components_)), np.float32)
+        with track("Whitening", n) as advance:
+            for span in spans(n, _TILE_ROWS):
+                for columns in spans(d, _TILE_COLUMNS):
+                    strip = rows.read(np.arange(span.start, span.stop), columns)
+                    self._add_projection(strip, columns, projected[span])
+                advance(span.stop - span.start)
+        projected *= self.scale_
+        return projected
+
+    def transform(self, X: Any) -> FloatArray:
+        """The whitened float32 rows (n, m), of unit length. A row at the mean gives zeros."""
+        return _unit_length(self.project(X))
+
+    def _add_projection(self, strip: FloatArray, columns: slice, out: FloatArray) -> None:
+        def add(axes: slice) -> None:
+            out[:, axes] += strip @ as_float32(self.components_[axes, columns]).T
+            release(self.components_)
+
+        list(thread_map(add, spans(len(self.components_), _TILE_COMPONENTS)))
+
+    def _sample_size(self, n: int, d: int) -> int:
+        if self.max_samples is not None:
+            check_count("max_samples", self.max_samples)
+            return min(n, self.max_samples)
+        wanted = min(n, max(_USUAL_SAMPLE, int(_SAMPLES_PER_COMPONENT * self.n_components)))
+        affordable = math.isqrt(int(_EIGENSOLVER_SHARE * current().memory / _EIGENSOLVER_BYTES))
+        if min(wanted, d) <= affordable:
+            return wanted
+        notice_once(
+            f"The memory budget limits the whitening's sample to {affordable:,} vectors, "
+            f"from {wanted:,}."
+        )
+        return affordable
+
+
+def whitening_from_gram(
+    gram: FloatArray,
+    training: IntArray,
+    n_components: int = 4096,
+    strength: float = 1.0,
+    shrinkage: float = DEFAULT_SHRINKAGE,
+) -> FloatArray:
+    """(n, m) all rows as transformed by a `Whitening` of the `training` rows, from `gram` alone."""
+    _check_parameters(n_components, strength, shrinkage)
+    gram = as_gram(gram, len(gram))
+    training = np.arange(len(gram))[training]
+    require_memory(_EIGENSOLVER_BYTES * len(training) ** 2, "whitening")
+    with using():
+        variances, mixes = _dual_axes(gram[np.ix_(training, training)], n_components)
+        mixes *= _gains(variances, strength, shrinkage).astype(np.float32)
+        column_means = mean_of(RowSubset(gram, training))[training]
+        projected = np.empty((len(gram), len(variances)), np.float32)
+        for batch in row_batches(*gram.shape):
+            products = gram[np.ix_(batch, training)] - column_means
+            products -= products.mean(axis=1, keepdims=True)
+            projected[batch] = matmul(products, mixes)
+    return _unit_length(projected)
+
+
+def _check_parameters(n_components: int, strength: float, shrinkage: float) -> None:
+    check_count("n_components", n_components)
+    check_non_negative("strength", strength)
+    check_non_negative("shrinkage", shrinkage)
+
+
+def _primal_axes(centred: Rows, most: int) -> tuple[FloatArray, FloatArray]:
+    """The variances (m,) and unit axes (d, m), from the covariance matrix."""
+    n, d = centred.shape
+    scatter = np.zeros((d, d), np.float32)
+    for batch in row_batches(n, d):
+        scatter += gram_matrix(centred.read(batch).T)
+    eigenvalues, axes = _leading_eigenvectors(as_gram(scatter, d), most, noise=0.0)
+    return eigenvalues / n, axes
+
+
+def _dual_axes(gram: FloatArray, most: int) -> tuple[FloatArray, FloatArray]:
+    """The variances (m,), and the mixes (n, m) of centred rows that are the unit axes.
+
+    `gram` (n, n) is overwritten.
+    """
+    n = len(gram)
+    noise = math.sqrt(n) * float(as_gram(gram, n).diagonal().mean())
+    means = gram.mean(axis=1, dtype=np.float64)
+    shifts = (means - means.mean() / 2).astype(np.float32)
+    gram -= shifts
+    gram -= shifts[:, None]
+    eigenvalues, mixes = _leading_eigenvectors(gram, max(1, min(most, n - 1)), noise)
+    mixes /= np.sqrt(np.where(eigenvalues > 0, eigenvalues, np.inf)).astype(np.float32)
+    return eigenvalues / n, mixes
+
+
+def _leading_eigenvectors(
+    matrix: FloatArray, most: int, noise: float
+) -> tuple[FloatArray, FloatArray]:
+    """Those that stand above rounding, or else one of zeros. `matrix` is overwritten.
+
+    `noise` is the size of values that cancelled when the matrix was made.
+    """
+    from scipy.linalg import eigh  # slow to import
+
+    # Entered again, since SciPy has a BLAS of its own to keep on one thread.
+    with using():
+        values, vectors = eigh(matrix.T, overwrite_a=True, check_finite=False, driver="evd")
+    floor = 4 * np.finfo(np.float32).eps * (abs(values[-1]) + noise)
+    kept = min(most, int(np.count_nonzero(values > floor)))
+    if kept == 0:
+        return np.zeros(1), np.zeros((len(matrix), 1), np.float32)
+    vectors = np.ascontiguousarray(vectors[:, ::-1][:, :kept])
+    # An eigenvector's sign is arbitrary, and would differ from one LAPACK to another.
+    vectors *= np.where(vectors.max(axis=0) >= -vectors.min(axis=0), np.float32(1), np.float32(-1))
+    return values[::-1][:kept].astype(np.float64), vectors
+
+
+def _gains(variances: FloatArray, strength: float, shrinkage: float) -> FloatArray:
+    if not variances.any():
+        return np.ones_like(variances)
+    return (variances + shrinkage * variances.mean()) ** (-strength / 2)
+
+
+def _in_half_range(gains: FloatArray) -> tuple[FloatArray, float]:
+    """Gains with which no entry of a unit axis overflows float16 and few underflow; the rest."""
+    largest = float(gains.max())
+    scale = 1.0 if 1 <= gains.min() and largest <= 2**15 else 2.0 ** (math.frexp(largest)[1] - 15)
+    return (gains / scale).astype(np.float32), scale
+
+
+def _unit_length(rows: FloatArray) -> FloatArray:
+    lengths = np.sqrt(np.einsum("nd,nd->n", rows, rows, dtype=np.float64))
+    rows /= np.where(lengths > 0, lengths, 1).astype(np.float32)[:, None]
+    return rows
