@@ -52,3 +52,22 @@ def momentum_step(
 def fit_codebooks(vectors: FloatArray, rounds: int, codebooks: FloatArray) -> None: ...
 def quantise(vectors: FloatArray, codebooks: FloatArray, codes: IntArray) -> None: ...
 def dequantise(codes: IntArray, codebooks: FloatArray, vectors: FloatArray) -> None: ...
+def project_patches(
+    weights: FloatArray,
+    means: FloatArray,
+    variances: FloatArray,
+    blocks: FloatArray,
+    descriptors: FloatArray,
+    starts: IntArray,
+    components: IntArray,
+    values: FloatArray,
+    out: FloatArray,
+) -> None: ...
+def stack_windows(
+    features: FloatArray,
+    sizes: IntArray,
+    rows: IntArray,
+    columns: IntArray,
+    projection: FloatArray | None,
+    out: FloatArray,
+) -> None: ...

@@ -6,6 +6,8 @@ classes are ever built on loading, and each is imported when first needed.
 
 KINDS: dict[str, str] = {
     "calibration": "fisherkit.heads.calibration:Calibration",
+    "fisher-layer": "fisherkit.network.layer:FisherLayer",
+    "fisher-network": "fisherkit.network.channel:FisherNetworkChannel",
     "linear-svm": "fisherkit.heads.linear:LinearSVM",
     "mlp": "fisherkit.heads.mlp:MLP",
     "product-quantiser": "fisherkit.encoding.quantiser:ProductQuantiser",

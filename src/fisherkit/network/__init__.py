@@ -1,0 +1,1 @@
+"""The deep Fisher network: supervised projections, the Fisher layer and their channel."""
