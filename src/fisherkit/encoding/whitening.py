@@ -230,7 +230,7 @@ def _gains(variances: FloatArray, strength: float, shrinkage: float) -> FloatArr
 def _in_half_range(gains: FloatArray) -> tuple[FloatArray, float]:
     """Gains with which no entry of a unit axis overflows float16 and few underflow; the rest."""
     largest = float(gains.max())
-    scale = 1.0 if 1 <= gains.min() and largest <= 2**15 else 2.0 ** (math.frexp(largest)[1] - 15)
+    scale = 1.0 if gains.min() >= 1 and largest <= 2**15 else 2.0 ** (math.frexp(largest)[1] - 15)
     return (gains / scale).astype(np.float32), scale
 
 

@@ -31,6 +31,10 @@ class Calibration(Estimator):
     thresholds_ : (classes,) the probability from which a label of multi-label data is given.
     """
 
+    slopes_: FloatArray
+    offsets_: FloatArray
+    thresholds_: FloatArray
+
     def fit(self, scores: Any, targets: Any) -> Self:
         """Learn from held-out `scores` (n, classes). With n = 0 they are taken as log-odds."""
         targets = as_targets(targets)

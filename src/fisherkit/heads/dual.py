@@ -6,10 +6,10 @@ import numpy as np
 
 from fisherkit._kernels import native
 from fisherkit.arrays import BoolArray, FloatArray, IntArray
-from fisherkit.runtime.parameters import check_choice
 from fisherkit.data.targets import NEGATIVE, POSITIVE, Targets
 from fisherkit.runtime.context import using
 from fisherkit.runtime.matrices import as_gram
+from fisherkit.runtime.parameters import check_choice
 from fisherkit.runtime.products import matmul
 from fisherkit.runtime.threads import raise_if_stopped
 
@@ -53,7 +53,7 @@ def solve_dual(
     if training is not None:
         bounds[~np.asarray(training, bool)] = 0
     totals = class_totals(bounds)
-    intercept = prior_intercept(*totals, loss)
+    intercept = prior_intercept(totals, loss)
     has_both_sides = totals.all(axis=0)
     bounds[:, ~has_both_sides] = 0  # their best classifier is a constant
     is_free = bounds != 0
@@ -118,8 +118,9 @@ def class_totals(bounds: FloatArray) -> FloatArray:
     return np.stack([side.clip(min=0).sum(axis=0, dtype=np.float64) for side in (bounds, -bounds)])
 
 
-def prior_intercept(positive: FloatArray, negative: FloatArray, loss: str) -> FloatArray:
-    """(classes,) a score for rows of which nothing is known but the classes' total weights."""
+def prior_intercept(totals: FloatArray, loss: str) -> FloatArray:
+    """(classes,) a score for rows of which nothing is known but the `class_totals`."""
+    positive, negative = totals
     balance = (positive - negative) / np.maximum(positive + negative, 1e-30)
     if loss == "logistic":
         balance = 2 * np.arctanh(balance.clip(-0.9999, 0.9999))

@@ -306,7 +306,7 @@ def _initial_state(data: Labelled, widths: list[int], ends: list[int], seed: int
     biases: list[FloatArray] = [np.zeros(width, np.float32) for width in widths[1:]]
     if targets.multilabel:
         counts = [(targets.matrix == side).sum(axis=0) + 1.0 for side in (POSITIVE, NEGATIVE)]
-        biases[-1] = prior_intercept(counts[0], counts[1], "logistic")
+        biases[-1] = prior_intercept(np.array(counts), "logistic")
     return {
         "step": 0,
         "ends": ends,

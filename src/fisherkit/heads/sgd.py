@@ -55,7 +55,7 @@ def solve_sgd(
     if state is None:
         totals = sum(class_totals(bounds_of(batch)) for batch in row_batches(*targets.matrix.shape))
         mean = mean_of(sample_rows(rows, _ROWS_FOR_MEAN, np.random.default_rng(seed)))
-        state = _initial_state(mean, prior_intercept(*np.asarray(totals), loss))
+        state = _initial_state(mean, prior_intercept(np.asarray(totals), loss))
     epochs = Epochs(n, _BATCH_SIZE, seed)
     per_epoch = epochs.steps_per_epoch
     n_steps = per_epoch * min(_MOST_EPOCHS, max(_FEWEST_EPOCHS, math.ceil(_ROWS_TO_VISIT / n)))
