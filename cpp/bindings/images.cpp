@@ -59,12 +59,12 @@ void widen_rows(nb::ndarray<const uint16_t, nb::ndim<2>, nb::device::cpu> halves
 }  // namespace
 
 void bind_images(nb::module_& module) {
-  module.def("resize", &resize_pixels<float>, "pixels"_a, "gain"_a, "out"_a.noconvert(),
+  module.def("resize", &resize_pixels<float>, "pixels"_a.noconvert(), "gain"_a, "out"_a.noconvert(),
              ReleaseGil());
-  module.def("resize", &resize_pixels<uint8_t>, "pixels"_a, "gain"_a, "out"_a.noconvert(),
-             ReleaseGil());
-  module.def("resize", &resize_pixels<uint16_t>, "pixels"_a, "gain"_a, "out"_a.noconvert(),
-             ReleaseGil());
+  module.def("resize", &resize_pixels<uint8_t>, "pixels"_a.noconvert(), "gain"_a,
+             "out"_a.noconvert(), ReleaseGil());
+  module.def("resize", &resize_pixels<uint16_t>, "pixels"_a.noconvert(), "gain"_a,
+             "out"_a.noconvert(), ReleaseGil());
   module.def("dense_sift", &describe_sift, "grey"_a, "step"_a, "cell"_a, "min_contrast"_a, "root"_a,
              "projection"_a.none(), "out"_a.noconvert(), ReleaseGil());
   module.def("colour_statistics", &describe_colour, "planes"_a, "step"_a, "cell"_a,

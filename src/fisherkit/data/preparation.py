@@ -211,9 +211,7 @@ class ImagePreparer(Estimator):
         values = raster.over(white) if raster.has_alpha(self.last_band_is_alpha_) else raster.values
         values = self._chosen_bands(values)
         if raster.valid is None and black == 0 and values.dtype in (np.uint8, np.uint16):
-            # A gain that float32 cannot hold would make the binding convert all the pixels too.
-            gain = float(np.float32(1 / white))
-            planes = resize(np.ascontiguousarray(values), *size, gain)
+            planes = resize(np.ascontiguousarray(values), *size, 1 / white)
         else:
             planes = resize(_fractions(values, raster.valid, black, white), *size, 1.0)
         if _is_deep(values) and np.mean(np.abs(planes - 0.5) > 1) > 0.01:

@@ -1,0 +1,1 @@
+"""Local descriptors on a dense grid of patches."""

@@ -1,0 +1,1 @@
+"""From a bag of descriptors to one vector, and the unsupervised stages after it."""

@@ -1,0 +1,193 @@
+"""A channel: one descriptor with its own PCA and mixture, from a scene to a vector."""
+
+import copy
+import math
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property, reduce
+from typing import Any, Protocol, Self
+
+import numpy as np
+
+from fisherkit.arrays import FloatArray
+from fisherkit.base import Estimator
+from fisherkit.descriptors.patches import Descriptor, Patches
+from fisherkit.descriptors.scenes import Scene, SceneSource
+from fisherkit.encoding import pyramid
+from fisherkit.encoding.em import fit_mixture
+from fisherkit.encoding.fisher import fisher_gradients, signed_sqrt_l2
+from fisherkit.encoding.mixture import Statistics
+from fisherkit.encoding.projection import Projection
+from fisherkit.errors import InputError
+from fisherkit.runtime.progress import notice_once
+
+_ROWS_FOR_PROJECTION = 100_000
+_LEAST_ROWS_PER_COMPONENT = 8
+
+
+class Channel(Protocol):
+    """What turns scenes into vectors. A vector is made of named blocks, each of unit length."""
+
+    name: str
+
+    @property
+    def batch_size(self) -> int:
+        """How many scenes `encode` is best given at once."""
+
+    @property
+    def blocks(self) -> dict[str, int]:
+        """Each block's width, in the order of the vector."""
+
+    def encode(self, scenes: Sequence[Scene]) -> FloatArray:
+        """(len(scenes), sum of widths) in float32."""
+
+    def keeping(self, blocks: Collection[str]) -> "Channel":
+        """The channel to save when only these blocks are used. It may keep others too."""
+
+
+class FisherChannel(Estimator):
+    """Descriptors, PCA, position, mixture and the normalised Fisher vector.
+
+    Args:
+        name: The name of the global block. The pyramid's is `name/pyramid`.
+        dimensions: The size of the PCA, before position is appended. None skips the PCA.
+        position: Whether x, y and the log scale are appended to each descriptor.
+        n_descriptors: How many descriptors the PCA and the mixture are fitted on.
+
+    Attributes:
+        projection_: The `Projection`, or None.
+        mixture_: The `Mixture`.
+    """
+
+    batch_size = 1
+
+    def __init__(
+        self,
+        name: str,
+        descriptor: Descriptor,
+        dimensions: int | None = None,
+        n_components: int = 256,
+        assignment: str = "soft",
+        position: bool = True,
+        pyramid: bool = False,
+        n_descriptors: int = 256_000,
+        random_state: int = 0,
+    ) -> None:
+        self.name = name
+        self.descriptor = descriptor
+        self.dimensions = dimensions
+        self.n_components = n_components
+        self.assignment = assignment
+        self.position = position
+        self.pyramid = pyramid
+        self.n_descriptors = n_descriptors
+        self.random_state = random_state
+
+    def fit(self, source: SceneSource, **em_options: Any) -> Self:
+        """Learn the PCA and the mixture from equally many descriptors of each sample."""
+        job = (self.descriptor, math.ceil(self.n_descriptors / len(source)), self.random_state)
+        drawn = [each for _, each in source.map(_draw_patches, job, f"Sampling {self.name}")]
+        if not any(len(patches.descriptors) for patches in drawn):
+            raise InputError("No sample has a usable descriptor. Check the files and their masks.")
+        sample = join_patches(drawn)
+        del drawn
+        descriptors, self.projection_ = sample.descriptors, None
+        if self.dimensions is not None:
+            stride = math.ceil(len(descriptors) / _ROWS_FOR_PROJECTION)
+            self.projection_ = Projection.fit(descriptors[::stride], self.dimensions)
+            descriptors = self.projection_.transform(descriptors)
+        if self.position:
+            descriptors = np.hstack([descriptors, sample.positions])
+        del sample
+        n_components = affordable_components(self.n_components, len(descriptors), self.name)
+        self.mixture_ = fit_mixture(descriptors, n_components, seed=self.random_state, **em_options)
+        return self
+
+    @property
+    def blocks(self) -> dict[str, int]:
+        width = 2 * self.mixture_.means.size
+        extra = {f"{self.name}/pyramid": pyramid.N_REGIONS * width} if self.pyramid else {}
+        return {self.name: width, **extra}
+
+    def keeping(self, blocks: Collection[str]) -> Self:
+        kept = copy.copy(self)
+        kept.pyramid = self.pyramid and f"{self.name}/pyramid" in blocks
+        return kept
+
+    def encode(self, scenes: Sequence[Scene]) -> FloatArray:
+        return np.stack([self.vector(self.statistics(self.patches(scene))) for scene in scenes])
+
+    def patches(self, scene: Scene) -> Iterator[Patches]:
+        """The scene's descriptors as the mixture sees them: projected, with position appended."""
+        for patches in self.descriptor.describe(scene, self.affine):
+            if self.position:
+                patches.descriptors[:, -3:] = patches.positions
+            yield patches
+
+    def statistics(self, chunks: Iterator[Patches] | Sequence[Patches]) -> Statistics:
+        """The sums over a scene's usable patches: for each tile if there is a pyramid."""
+        return reduce(Statistics.plus, (self._chunk_statistics(each.masked()) for each in chunks))
+
+    def vector(self, statistics: Statistics) -> FloatArray:
+        """The normalised blocks, joined."""
+        counts, moments, _ = statistics
+        if not self.pyramid:
+            return signed_sqrt_l2(fisher_gradients(self.mixture_, counts, moments))[0]
+        whole = counts.sum(axis=0, keepdims=True), moments.sum(axis=0, keepdims=True)
+        regions = pyramid.pool_regions(counts), pyramid.pool_regions(moments)
+        by_region = signed_sqrt_l2(fisher_gradients(self.mixture_, *regions))
+        by_region /= math.sqrt(pyramid.N_REGIONS)
+        return np.append(signed_sqrt_l2(fisher_gradients(self.mixture_, *whole)), by_region)
+
+    @cached_property
+    def affine(self) -> FloatArray | None:
+        """The projection for `Descriptor.describe`, with room for the position."""
+        return self.projection_ and self.projection_.affine(3 if self.position else 0)
+
+    def _chunk_statistics(self, patches: Patches) -> Statistics:
+        if not self.pyramid:
+            return self.mixture_.statistics(patches.descriptors, self.assignment)
+        assert patches.positions is not None
+        tiles = pyramid.tiles_of(patches.positions)
+        return self.mixture_.statistics(
+            patches.descriptors, self.assignment, regions=tiles, n_regions=pyramid.N_TILES
+        )
+
+
+def affordable_components(wanted: int, n_descriptors: int, name: str) -> int:
+    """`wanted`, or fewer with a notice if the descriptors cannot support so many."""
+    affordable = max(1, n_descriptors // _LEAST_ROWS_PER_COMPONENT)
+    if affordable < wanted:
+        notice_once(
+            f"There are only {n_descriptors} descriptors for {name}, so its mixture has "
+            f"{affordable} components in place of {wanted}."
+        )
+    return min(wanted, affordable)
+
+
+def draw_patches(chunks: Iterator[Patches], count: int, rng: np.random.Generator) -> Patches:
+    """At most `count` usable patches, drawn evenly from all chunks."""
+    drawn, priorities = [], []
+    for chunk in chunks:
+        patches = chunk.masked()
+        priority = rng.random(len(patches.descriptors))
+        rows = np.argpartition(priority, count)[:count] if len(priority) > count else slice(None)
+        drawn.append(_take(patches, rows))
+        priorities.append(priority[rows])
+    return _take(join_patches(drawn), np.argsort(np.concatenate(priorities))[:count])
+
+
+def join_patches(parts: Sequence[Patches]) -> Patches:
+    """One set of patches from several."""
+    positions = [part.positions for part in parts if part.positions is not None]
+    descriptors = np.concatenate([part.descriptors for part in parts])
+    return Patches(descriptors, np.concatenate(positions) if positions else None)
+
+
+def _take(patches: Patches, rows: Any) -> Patches:
+    positions = None if patches.positions is None else patches.positions[rows]
+    return Patches(patches.descriptors[rows], positions)
+
+
+def _draw_patches(job: tuple[Descriptor, int, int], scene: Scene) -> Patches:
+    descriptor, count, seed = job
+    return draw_patches(descriptor.describe(scene), count, np.random.default_rng([seed, scene.row]))

@@ -1,0 +1,142 @@
+"""Fitting a mixture by k-means, then expectation–maximisation."""
+
+from collections.abc import Callable
+from functools import reduce
+
+import numpy as np
+
+from fisherkit.arrays import FloatArray
+from fisherkit.encoding.mixture import Mixture, Statistics
+from fisherkit.errors import InputError
+from fisherkit.runtime.executors import thread_map
+from fisherkit.runtime.progress import track
+
+# The statistics of the first n descriptors under a mixture and an assignment.
+Expectation = Callable[[Mixture, int, str], Statistics]
+
+_VARIANCE_FLOOR = 0.01  # of the dimension's overall variance
+_KMEANS_ROUNDS = 4
+_ROUGH_ROWS_PER_COMPONENT = 100
+_SEEDING_ROWS_PER_COMPONENT = 16
+_STARVED_SHARE = 0.01  # of an average component's descriptors
+_TOLERANCE = 1e-3  # gain in mean log-likelihood
+_BLOCK_ROWS = 1 << 14
+
+
+def expectation_on_cpu(descriptors: FloatArray, weights: FloatArray | None) -> Expectation:
+    """The E step over threads. Blocks are summed in order, so jobs do not change the result."""
+
+    def expect(mixture: Mixture, n: int, assignment: str) -> Statistics:
+        def block(start: int) -> Statistics:
+            rows = slice(start, min(start + _BLOCK_ROWS, n))
+            return mixture.statistics(
+                descriptors[rows], assignment, None if weights is None else weights[rows]
+            )
+
+        return reduce(Statistics.plus, thread_map(block, range(0, n, _BLOCK_ROWS)))
+
+    return expect
+
+
+def fit_mixture(
+    descriptors: FloatArray,
+    n_components: int,
+    *,
+    weights: FloatArray | None = None,
+    max_iter: int = 30,
+    seed: int | None = 0,
+    kmeans: bool = False,
+    expectation: Callable[[FloatArray, FloatArray | None], Expectation] = expectation_on_cpu,
+) -> Mixture:
+    """A mixture of `descriptors` (n, D), which may have `weights` (n,).
+
+    With `kmeans`, components keep equal weights and one variance, so the best is the nearest.
+    """
+    n = len(descriptors)
+    if n < n_components:
+        raise InputError(
+            f"There are {n} descriptors (n_samples={n}), fewer than the {n_components} "
+            "components. Give more data, or lower n_components."
+        )
+    rng = np.random.default_rng(seed)
+    order = rng.permutation(n)
+    data, centre, scale, variances = _standardised(descriptors, order)
+    weights = None if weights is None else (weights[order] / weights.mean()).astype(np.float32)
+    expect = expectation(data, weights)
+
+    # Early rounds move far, so a part of the data steers them as well as all of it would.
+    least = min(n, _ROUGH_ROWS_PER_COMPONENT * n_components)
+    rows = [max(least, n >> min(3, (max_iter - 1 - i) // 5)) for i in range(max_iter)]
+    mixture = _spherical(_seed_means(data, n_components, rng))
+    with track("Fitting the mixture", max_iter) as advance:
+        for _ in range(0 if kmeans else _KMEANS_ROUNDS):
+            fitted = _maximise(mixture, expect(mixture, least, "hard"), variances, rng)
+            mixture = _spherical(fitted.means)
+        mixture = mixture if kmeans else fitted
+        previous = -np.inf
+        for n_rows in rows:
+            statistics = expect(mixture, n_rows, "hard" if kmeans else "soft")
+            mixture = _maximise(mixture, statistics, variances, rng)
+            mixture = _spherical(mixture.means) if kmeans else mixture
+            advance()
+            if n_rows == n and not kmeans:
+                if abs(statistics.log_likelihood / n - previous) < _TOLERANCE:
+                    break
+                previous = statistics.log_likelihood / n
+    return Mixture(mixture.weights, mixture.means * scale + centre, mixture.variances * scale**2)
+
+
+def _standardised(
+    descriptors: FloatArray, order: FloatArray
+) -> tuple[FloatArray, FloatArray, float, FloatArray]:
+    """Shuffled float32 data of mean variance 1, its centre and scale, and its variances (D,)."""
+    blocks = [order[start : start + _BLOCK_ROWS] for start in range(0, len(order), _BLOCK_ROWS)]
+    # From a real row, so that a constant column is exactly zero.
+    origin = descriptors[0].astype(np.float64)
+    centre = origin + (descriptors[blocks[0]] - origin).mean(axis=0)
+    scale = float(np.sqrt(np.mean((descriptors[blocks[0]] - centre) ** 2))) or 1.0
+    data = np.empty(descriptors.shape, np.float32)
+
+    def fill(number: int) -> FloatArray:
+        block = (descriptors[blocks[number]] - centre) / scale
+        data[number * _BLOCK_ROWS : (number + 1) * _BLOCK_ROWS] = block
+        return np.einsum("nd,nd->d", block, block)
+
+    variances = np.sum(list(thread_map(fill, range(len(blocks)))), axis=0) / len(order)
+    return data, centre, scale, np.where(variances > 0, variances, 1.0)
+
+
+def _seed_means(data: FloatArray, n_components: int, rng: np.random.Generator) -> FloatArray:
+    from sklearn.cluster import kmeans_plusplus
+
+    sample = data[: max(2000, _SEEDING_ROWS_PER_COMPONENT * n_components)]
+    # Trying several candidates matters when there are few clusters, and is slow with many.
+    trials = None if n_components <= 64 else 1
+    seed = int(rng.integers(2**31))
+    means, _ = kmeans_plusplus(
+        sample.astype(np.float64), n_components, n_local_trials=trials, random_state=seed
+    )
+    return means
+
+
+def _spherical(means: FloatArray) -> Mixture:
+    return Mixture(np.full(len(means), 1 / len(means)), means, np.ones(means.shape))
+
+
+def _maximise(
+    mixture: Mixture, statistics: Statistics, overall: FloatArray, rng: np.random.Generator
+) -> Mixture:
+    """The M step. Moments are taken about the old means, so the variance does not cancel."""
+    counts = np.maximum(statistics.counts[0].astype(np.float64), 1e-10)
+    shift, spread = statistics.moments[0] / counts[:, None]
+    means = mixture.means + shift * np.sqrt(mixture.variances)
+    variances = np.maximum((spread - shift**2) * mixture.variances, _VARIANCE_FLOOR * overall)
+
+    for starved in np.flatnonzero(counts < _STARVED_SHARE * counts.mean()):
+        # Weight times spread: splitting a heavy pile of equal rows would gain nothing.
+        heavy = np.argmax(counts * ((variances / overall).mean(axis=1) - 0.99 * _VARIANCE_FLOOR))
+        offset = 0.2 * np.sqrt(variances[heavy]) * rng.standard_normal(means.shape[1])
+        means[starved], means[heavy] = means[heavy] + offset, means[heavy] - offset
+        variances[starved] = variances[heavy]
+        counts[starved] = counts[heavy] = counts[heavy] / 2
+    return Mixture(counts / counts.sum(), means, variances)

@@ -1,0 +1,35 @@
+"""The Fisher vector's formulas (Perronnin and Larlus, equation 1)."""
+
+import numpy as np
+
+from fisherkit.arrays import FloatArray
+from fisherkit.encoding.mixture import Mixture
+
+
+def fisher_gradients(mixture: Mixture, counts: FloatArray, moments: FloatArray) -> FloatArray:
+    """Unnormalised vectors (regions, 2·K·D) from `Statistics`: all mean blocks, then variances.
+
+    A region without descriptors gives zeros.
+    """
+    totals = counts.sum(axis=1, keepdims=True, dtype=np.float64)
+    scale = 1 / (np.where(totals > 0, totals, 1) * np.sqrt(mixture.weights))
+    scale = scale.astype(np.float32)[..., None]
+    gradients = np.empty(moments.shape, np.float32)
+    gradients[:, 0] = moments[:, 0] * scale
+    gradients[:, 1] = (moments[:, 1] - counts[..., None]) * (scale * np.float32(0.5**0.5))
+    return gradients.reshape(len(counts), -1)
+
+
+def signed_sqrt_l2(vectors: FloatArray) -> FloatArray:
+    """Signed square root, then unit length, for each row of (n, d). A zero row stays zero."""
+    rooted = np.abs(vectors)
+    # The squared length after the root is the L1 norm before it.
+    norms = rooted.sum(axis=1, keepdims=True)
+    rooted /= np.where(norms > 0, norms, 1)
+    return np.copysign(np.sqrt(rooted, out=rooted), vectors, out=rooted)
+
+
+def unit_rows(vectors: FloatArray) -> FloatArray:
+    """Each row of (n, d) at unit length. A zero row stays zero."""
+    norms = np.sqrt(np.einsum("nd,nd->n", vectors, vectors))[:, None]
+    return vectors / np.where(norms > 0, norms, 1)

@@ -1,0 +1,118 @@
+"""A diagonal Gaussian mixture, and its statistics on the compiled kernel."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fisherkit._kernels import native
+from fisherkit.arrays import FloatArray, IntArray
+from fisherkit.errors import InputError
+
+# A Gaussian is dropped when its posterior is under this share of the best one's.
+THRESHOLDS = {"soft": 1e-4, "hard": 1.0}
+# Few descriptors cannot average out what is dropped, and cost little to treat exactly.
+_FEW_DESCRIPTORS, _FINE_THRESHOLD = 1000, 1e-6
+_BLOCK_ROWS = 1 << 16  # the kernel sums in float32
+
+
+class Statistics(NamedTuple):
+    """With p a posterior times its descriptor's weight, and u = (x − mean) / √variance:
+
+    `counts` (regions, K) is Σp, and `moments` (regions, 2, K, D) holds Σp·u and Σp·u².
+    """
+
+    counts: FloatArray
+    moments: FloatArray
+    log_likelihood: float
+
+    def plus(self, other: "Statistics") -> "Statistics":
+        """The statistics of both sets of descriptors, in float64."""
+        return Statistics(
+            np.add(self.counts, other.counts, dtype=np.float64),
+            np.add(self.moments, other.moments, dtype=np.float64),
+            self.log_likelihood + other.log_likelihood,
+        )
+
+
+class Posteriors(NamedTuple):
+    """Descriptor i has `components[j]` with posterior `values[j]`, for j in `starts[i:i + 2]`."""
+
+    starts: IntArray
+    components: IntArray
+    values: FloatArray
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    """`weights` (K,) that sum to one, and `means` and `variances` (K, D), in float64."""
+
+    weights: FloatArray
+    means: FloatArray
+    variances: FloatArray
+
+    def statistics(
+        self,
+        descriptors: FloatArray,
+        assignment: str = "soft",
+        weights: FloatArray | None = None,
+        regions: IntArray | None = None,
+        n_regions: int = 1,
+    ) -> Statistics:
+        """Sums over `descriptors` (n, D), each with a weight and in one of `n_regions` regions."""
+        threshold = _threshold(assignment, len(descriptors))
+        total = None
+        for start in range(0, max(1, len(descriptors)), _BLOCK_ROWS):
+            rows = slice(start, start + _BLOCK_ROWS)
+            counts = np.empty((n_regions, len(self.weights)), np.float32)
+            moments = np.empty((n_regions, 2, *self.means.shape), np.float32)
+            log_likelihood = self._kernel.statistics(
+                self._in_kernel_frame(descriptors[rows]),
+                threshold,
+                None if weights is None else weights[rows],
+                None if regions is None else regions[rows],
+                counts,
+                moments,
+            )
+            if self._frame is not None:
+                log_likelihood -= float(counts.sum() * np.log(self._frame[1]).sum())
+            block = Statistics(counts, moments, log_likelihood)
+            total = block if total is None else total.plus(block)
+        assert total is not None
+        if not np.isfinite(total.log_likelihood):
+            raise InputError("Some descriptors lie too far from the mixture for float32.")
+        return total
+
+    def posteriors(self, descriptors: FloatArray, assignment: str = "soft") -> Posteriors:
+        """The posteriors that `statistics` uses for these descriptors (n, D)."""
+        threshold = _threshold(assignment, len(descriptors))
+        return Posteriors(*self._kernel.posteriors(self._in_kernel_frame(descriptors), threshold))
+
+    @cached_property
+    def _frame(self) -> tuple[FloatArray, FloatArray] | None:
+        """A centre and a scale for each dimension, if float32 would blur the data without."""
+        centre, scale = self.weights @ self.means, np.sqrt(np.median(self.variances, axis=0))
+        is_plain = (np.abs(centre) < 100 * scale) & (np.abs(np.log10(scale)) < 12)
+        return None if is_plain.all() else (centre, scale)
+
+    @cached_property
+    def _kernel(self) -> Any:
+        centre, scale = self._frame or (0.0, 1.0)
+        return native.Mixture(
+            self.weights, (self.means - centre) / scale, self.variances / scale**2
+        )
+
+    def _in_kernel_frame(self, descriptors: FloatArray) -> FloatArray:
+        if self._frame is not None:
+            descriptors = (descriptors - self._frame[0]) / self._frame[1]
+        return np.ascontiguousarray(descriptors, np.float32)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The kernel's layout suits this CPU only, so a copy for a worker leaves it behind.
+        return type(self), (self.weights, self.means, self.variances)
+
+
+def _threshold(assignment: str, n_descriptors: int) -> float:
+    is_few = assignment == "soft" and n_descriptors < _FEW_DESCRIPTORS
+    return _FINE_THRESHOLD if is_few else THRESHOLDS[assignment]

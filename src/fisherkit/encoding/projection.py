@@ -1,0 +1,46 @@
+"""PCA of local descriptors."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fisherkit.arrays import FloatArray
+
+_BLOCK_ROWS = 8192
+_NOISE_FLOOR = 1e-12  # of the largest variance
+
+
+@dataclass(frozen=True, eq=False)
+class Projection:
+    """x → (x − mean) · components, with mean (D,) and components (D, m) in float64."""
+
+    mean: FloatArray
+    components: FloatArray
+
+    @classmethod
+    def fit(cls, descriptors: FloatArray, n_components: int) -> "Projection":
+        """The principal directions of `descriptors` (n, D); all D if more are asked for."""
+        mean = descriptors.mean(axis=0, dtype=np.float64)
+        scatter = np.zeros((len(mean), len(mean)))
+        for start in range(0, len(descriptors), _BLOCK_ROWS):
+            centred = descriptors[start : start + _BLOCK_ROWS] - mean
+            scatter += centred.T @ centred
+        variances, directions = np.linalg.eigh(scatter)
+        # A mixture would take the rounding noise along an empty direction for a signal.
+        directions *= variances > _NOISE_FLOOR * variances[-1]
+        directions *= np.where(directions.max(axis=0) >= -directions.min(axis=0), 1, -1)
+        return cls(mean, np.ascontiguousarray(directions[:, ::-1][:, :n_components]))
+
+    def transform(self, descriptors: FloatArray) -> FloatArray:
+        """(n, D) to (n, m), in the input's precision."""
+        out = np.empty((len(descriptors), self.components.shape[1]), descriptors.dtype)
+        for start in range(0, len(descriptors), _BLOCK_ROWS):
+            block = slice(start, start + _BLOCK_ROWS)
+            centred = (descriptors[block] - self.mean).astype(out.dtype, copy=False)
+            np.matmul(centred, self.components.astype(out.dtype), out=out[block])
+        return out
+
+    def affine(self, spare_columns: int = 0) -> FloatArray:
+        """(D + 1, m + spare_columns): the components over the offset, then columns of zeros."""
+        matrix = np.vstack([self.components, -self.mean @ self.components])
+        return np.pad(matrix, ((0, 0), (0, spare_columns)))
