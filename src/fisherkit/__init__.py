@@ -1,1 +1,79 @@
 """Image classifiers, features and search from Fisher vectors."""
+
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fisherkit.descriptors.stage import DenseDescriptors
+    from fisherkit.encoding.bags import VLAD, BagOfWords, FisherVector
+    from fisherkit.encoding.quantiser import ProductQuantiser
+    from fisherkit.encoding.whitening import Whitening
+    from fisherkit.errors import InputError
+    from fisherkit.heads.kernel_maps import RandomFeatures
+    from fisherkit.heads.linear import LinearSVM
+    from fisherkit.heads.mlp import MLP
+    from fisherkit.heads.reduction import SupervisedReduction
+    from fisherkit.models.classifier import ImageClassifier
+    from fisherkit.models.encoder import ImageEncoder
+
+__all__ = [
+    "MLP",
+    "VLAD",
+    "BagOfWords",
+    "DenseDescriptors",
+    "FisherVector",
+    "ImageClassifier",
+    "ImageEncoder",
+    "InputError",
+    "LinearSVM",
+    "ProductQuantiser",
+    "RandomFeatures",
+    "SupervisedReduction",
+    "Whitening",
+    "load",
+    "save",
+]
+
+# Imported on first use, so that `fisherkit --help` needs no NumPy.
+_MODULES = {
+    "BagOfWords": "encoding.bags",
+    "DenseDescriptors": "descriptors.stage",
+    "FisherVector": "encoding.bags",
+    "ImageClassifier": "models.classifier",
+    "ImageEncoder": "models.encoder",
+    "InputError": "errors",
+    "LinearSVM": "heads.linear",
+    "MLP": "heads.mlp",
+    "ProductQuantiser": "encoding.quantiser",
+    "RandomFeatures": "heads.kernel_maps",
+    "SupervisedReduction": "heads.reduction",
+    "VLAD": "encoding.bags",
+    "Whitening": "encoding.whitening",
+}
+
+
+def save(model: Any, path: str | os.PathLike[str]) -> None:
+    """Write any of fisherkit's estimators to one file, atomically. Nothing is pickled."""
+    from fisherkit.storage.objects import save_object
+
+    save_object(model, path)
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Open what `save` or the command line wrote, in this release or an earlier one."""
+    from fisherkit.storage.objects import load_object
+
+    return load_object(path)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version(__name__)
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,148 @@
+"""What the benchmarks share: data sets, running the command line, and the results file."""
+
+import argparse
+import json
+import os
+import platform
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+RESULTS = Path(__file__).parent / "results"
+TITLES = {
+    "caltech101": "Caltech-101",
+    "ucmerced": "UC Merced",
+    "voc2007": "VOC 2007 subset",
+    "imagenette": "Imagenette",
+    "fashion": "Fashion-MNIST",
+}
+METRICS = {
+    "caltech101": "mean_class_accuracy",
+    "ucmerced": "mean_class_accuracy",
+    "voc2007": "map",
+    "imagenette": "top1",
+    "fashion": "top1",
+}
+_PACKAGES = ("fisherkit", "numpy", "scipy", "scikit-learn", "scikit-image", "pillow", "torch")
+
+
+def parser(description: str | None) -> argparse.ArgumentParser:
+    """The options of every benchmark."""
+    result = argparse.ArgumentParser(description=description)
+    result.add_argument(
+        "--data",
+        type=Path,
+        default=os.environ.get("FISHERKIT_DATA"),
+        help="the folder of image sets (default: $FISHERKIT_DATA)",
+    )
+    result.add_argument("--work", type=Path, default=Path(tempfile.gettempdir()) / "fisherkit-work")
+    result.add_argument("--results", type=Path, default=RESULTS, help="where the JSON goes")
+    return result
+
+
+def parts(data: Path, name: str) -> tuple[list[str], list[str]]:
+    """The command line's DATA arguments for a set's training and test parts."""
+    test = "val" if name in ("voc2007", "imagenette") else "test"
+    return [str(data / name), "--split", "train"], [str(data / name), "--split", test]
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished command: its last JSON line, wall time and peak resident memory."""
+
+    output: dict[str, Any]
+    seconds: float
+    peak_bytes: int
+
+
+def fisherkit(*arguments: object) -> Run:
+    """Run the command line with `--json`, in a process of its own."""
+    command = [sys.executable, "-m", "fisherkit", *map(str, arguments), "--json"]
+    print("$ fisherkit", *command[3:-1], file=sys.stderr, flush=True)
+    started = time.perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        assert process.stdout is not None
+        lines = process.stdout.readlines()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"The command failed: {' '.join(command)}")
+    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return Run(json.loads(lines[-1]), round(time.perf_counter() - started, 1), peak)
+
+
+def train_and_test(options: argparse.Namespace, name: str, *arguments: object) -> dict[str, Any]:
+    """Train on a set's training part with these arguments, and evaluate on its test part."""
+    training, test = parts(options.data, name)
+    options.work.mkdir(parents=True, exist_ok=True)
+    model = options.work / f"{name}-{os.getpid()}.fisher"
+    trained = fisherkit("train", *training, "--out", model, *arguments)
+    words = list(map(str, arguments))
+    cache = words[words.index("--cache") :][:2] if "--cache" in words else []
+    tested = fisherkit("evaluate", model, *test, *cache)
+    size = model.stat().st_size
+    model.unlink()
+    return {
+        "score": tested.output[METRICS[name]],
+        "test": tested.output,
+        "training": {k: v for k, v in trained.output.items() if k not in ("model", "seconds")},
+        "train_seconds": trained.seconds,
+        "test_seconds": tested.seconds,
+        "peak_bytes": trained.peak_bytes,
+        "model_bytes": size,
+    }
+
+
+class Results:
+    """`results/NAME.json`: one entry for each measurement, with the commit that it measured.
+
+    Entries are saved as they come, so a benchmark can be run in parts.
+    """
+
+    def __init__(self, name: str, folder: Path = RESULTS) -> None:
+        self.path = folder / f"{name}.json"
+
+    @property
+    def entries(self) -> dict[str, Any]:
+        return json.loads(self.path.read_text())["entries"] if self.path.exists() else {}
+
+    def record(self, key: str, values: dict[str, Any]) -> None:
+        entries = self.entries | {key: values | {"commit": _commit()}}
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self.path.write_text(
+            json.dumps({"machine": _machine(), "entries": entries}, indent=1) + "\n"
+        )
+        print(key, json.dumps(values), flush=True)
+
+
+def table(header: list[str], rows: list[list[object]]) -> str:
+    """A Markdown table."""
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+
+
+def _commit() -> str:
+    command = ["git", "describe", "--always", "--dirty", "--abbrev=10"]
+    found = subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, text=True)
+    return found.stdout.strip() or "unknown"
+
+
+def _machine() -> dict[str, Any]:
+    from fisherkit._kernels import LEVELS
+
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    cpu = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
+    installed = {each.name.lower(): each.version for each in metadata.distributions()}
+    return {
+        "cpu": cpu.get("model name", platform.processor()),
+        "cpu_family": cpu.get("cpu family"),
+        "cores": os.cpu_count(),
+        "instruction_sets": LEVELS,
+        "python": platform.python_version(),
+        "versions": {name: installed[name] for name in _PACKAGES if name in installed},
+    }

@@ -1,0 +1,78 @@
+"""The command line. Commands import what they need when they run, so that `--help` is instant."""
+
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+import typer
+
+from fisherkit.cli.options import expand_groups
+from fisherkit.errors import InputError
+
+_COMMANDS = (
+    "demo",
+    "train",
+    "predict",
+    "evaluate",
+    "fit_encoder",
+    "embed",
+    "check",
+    "info",
+)
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up each time: a progress bar redirects the stream while it shows.
+        print(record.getMessage(), file=sys.stderr, flush=True)
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"fisherkit {import_module('importlib.metadata').version('fisherkit')}")
+        raise typer.Exit
+
+
+def build_app() -> typer.Typer:
+    """The application, with every command."""
+    app = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+
+    @app.callback()
+    def fisherkit(
+        version: bool = typer.Option(
+            False, "--version", callback=_show_version, is_eager=True, help="Show the version."
+        ),
+    ) -> None:
+        """Turn a folder of images into a classifier, a feature extractor or a search index."""
+
+    for name in _COMMANDS:
+        command = getattr(import_module(f"{__name__}.{name}"), name)
+        app.command(name.replace("_", "-"))(expand_groups(command))
+    return app
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command. Wrong input ends with one message and exit status 2."""
+    # BLAS would start a pool of threads as it loads, only to be limited to one.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    logging.getLogger("imagecodecs").setLevel(logging.ERROR)
+    logger, handler = logging.getLogger("fisherkit"), _Notices()
+    level = logger.level
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        build_app()(args=arguments, prog_name="fisherkit")
+    except InputError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)

@@ -1,0 +1,70 @@
+"""fisherkit check"""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from fisherkit.cli.options import Data, Json, LabelOptions, option
+from fisherkit.cli.output import print_json, print_table
+
+if TYPE_CHECKING:
+    from fisherkit.data.inspection import Inspection
+
+
+def check(
+    data: Data,
+    *,
+    labels: LabelOptions,
+    masks: Annotated[Path | None, option("DIR", "A mask for each image.")] = None,
+    jobs: Annotated[int | None, option("N", "Threads. [default: all CPUs]")] = None,
+    as_json: Json = False,
+) -> None:
+    """Find what is wrong with a data set."""
+    from fisherkit.data.datasets import dataset_parts
+    from fisherkit.data.inspection import inspect_datasets
+    from fisherkit.runtime.context import using
+    from fisherkit.runtime.executors import thread_map
+
+    parts = dataset_parts(data, split=labels.split, group=labels.group, masks=masks)
+    with using(jobs=jobs, progress=True):
+        found = inspect_datasets(parts, map=thread_map)
+    if as_json:
+        print_json(asdict(found) | {"has_problems": found.has_problems})
+    else:
+        _print_contents(found)
+        _print_problems(found)
+
+
+def _print_contents(found: "Inspection") -> None:
+    parts = found.parts.values()
+    names = next(iter(parts)).class_counts
+    rows = [(name, *(part.class_counts[name] for part in parts)) for name in names]
+    rows.append(("(samples)", *(part.n_samples for part in parts)))
+    for rank in ("smallest", "median", "largest"):
+        shapes = (" x ".join(map(str, getattr(part, rank) or "-")) for part in parts)
+        rows.append((f"({rank})", *shapes))
+    print_table(rows, header=("Class", *found.parts))
+
+
+def _print_problems(found: "Inspection") -> None:
+    def listed(sets: list) -> list[tuple[str]]:
+        return [
+            (" = ".join(f"{each.name} [{', '.join(each.labels)}]" for each in entries),)
+            for entries in sets
+        ]
+
+    sections = {
+        "Unreadable": [(each.message,) for each in found.unreadable],
+        "Duplicates with conflicting labels": listed(found.conflicting),
+        "Duplicates across parts": listed(found.across_parts),
+        "Groups across parts": [
+            (f"{group}: {', '.join(parts)}",) for group, parts in found.groups_across_parts.items()
+        ],
+    }
+    for title, rows in sections.items():
+        if rows:
+            print(f"\n{title} ({len(rows)})")
+            print_table(("", *row) for row in rows)
+    print(f"\nSets of identical samples: {len(found.duplicates)}")
+    if not found.has_problems:
+        print("No problems found.")

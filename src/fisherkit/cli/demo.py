@@ -1,0 +1,82 @@
+"""fisherkit demo"""
+
+from importlib.resources import files
+from itertools import product
+from pathlib import Path
+from typing import Annotated
+
+from fisherkit.cli.evaluate import evaluate
+from fisherkit.cli.options import (
+    ImageOptions,
+    Json,
+    LabelOptions,
+    ModelOptions,
+    RunOptions,
+    SettingOptions,
+    option,
+)
+from fisherkit.cli.train import train
+
+_TILE = 96
+_STRIDES = {"train": 64, "test": 80}
+_TRAINING_SHARE = 0.6  # of a photo's width
+
+
+def demo(
+    *,
+    out: Annotated[
+        Path, option("DIR", "Where the tiles, model and report go. [default: fisherkit-demo]")
+    ] = Path("fisherkit-demo"),
+    run: RunOptions,
+    as_json: Json = False,
+) -> None:
+    """Train, evaluate and write a report on sample photos, offline."""
+    import logging
+
+    logger = logging.getLogger("fisherkit")
+    cut_tiles(out)
+    model, report = out / "demo.fisher", out / "report.html"
+    labels, images = LabelOptions(), ImageOptions()
+    logger.info("$ fisherkit train %s --out %s", out / "train", model)
+    train(
+        out / "train",
+        out=model,
+        model=ModelOptions(),
+        settings=SettingOptions(),
+        labels=labels,
+        images=images,
+        run=run,
+        as_json=as_json,
+    )
+    logger.info("\n$ fisherkit evaluate %s %s --report %s", model, out / "test", report)
+    evaluate(
+        model, out / "test", report=report, labels=labels, images=images, run=run, as_json=as_json
+    )
+    if not as_json:
+        print(
+            f"\nOpen {report} to see the results.\n"
+            "For your own images, put each class in a folder of its own, and run:\n"
+            "  fisherkit train my-images --out my-model.fisher"
+        )
+
+
+def cut_tiles(folder: Path) -> None:
+    """Training tiles from the left of each photo and test tiles from the right, never overlapping."""
+    from PIL import Image
+
+    from fisherkit.storage.atomic import atomic_output, make_folder
+
+    photos = (each for each in files(__package__).joinpath("photos").iterdir())
+    for photo in sorted((p for p in photos if p.name.endswith(".jpg")), key=lambda p: p.name):
+        with photo.open("rb") as file:
+            image = Image.open(file).convert("RGB")
+        border = round(_TRAINING_SHARE * image.width)
+        for part, (left, right) in {"train": (0, border), "test": (border, image.width)}.items():
+            place, stride = folder / part / photo.name.removesuffix(".jpg"), _STRIDES[part]
+            make_folder(place)
+            columns = range(left, right - _TILE + 1, stride)
+            for x, y in product(columns, range(0, image.height - _TILE + 1, stride)):
+                with atomic_output(place / f"{x}-{y}.png") as temporary:
+                    image.crop((x, y, x + _TILE, y + _TILE)).save(
+                        temporary, "PNG", compress_level=1
+                    )

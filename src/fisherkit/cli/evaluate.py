@@ -1,0 +1,56 @@
+"""fisherkit evaluate"""
+
+from pathlib import Path
+from typing import Annotated
+
+from fisherkit.cli.options import (
+    ImageOptions,
+    Json,
+    LabelOptions,
+    Report,
+    RunOptions,
+    argument,
+    option,
+)
+from fisherkit.cli.output import check_output, print_metrics
+from fisherkit.errors import InputError
+
+
+def evaluate(
+    model: Annotated[Path, argument("MODEL", "A classifier; or an index, with --protocol.")],
+    data: Annotated[Path | None, argument("[DATA]", "Labelled images for a classifier.")] = None,
+    *,
+    report: Report = None,
+    protocol: Annotated[str | None, option("ukb|holidays", "How an index is scored.")] = None,
+    labels: LabelOptions,
+    images: ImageOptions,
+    run: RunOptions,
+    as_json: Json = False,
+) -> None:
+    """Measure a classifier on labelled images, or an index on a benchmark."""
+    from fisherkit.storage.objects import file_kind
+
+    if file_kind(model) == "index":
+        from fisherkit.evaluation.retrieval import evaluate_index
+
+        if protocol is None or data is not None or report is not None:
+            raise InputError(
+                f"{model} is an index. Give --protocol ukb or holidays, without DATA or --report."
+            )
+        with run.apply():
+            print_metrics(evaluate_index(model, protocol), as_json)
+        return
+
+    from fisherkit.evaluation.predictions import predict_dataset
+
+    if data is None or protocol is not None:
+        raise InputError(f"{model} is not an index. Give DATA, labelled images, and no --protocol.")
+    check_output(report, model, data)
+    classifier, dataset = images.open_classifier(model), labels.load(data, "test", images)
+    with run.apply():
+        predictions = predict_dataset(classifier, dataset, images.strict)
+        print_metrics(predictions.metrics(), as_json)
+        if report is not None:
+            from fisherkit.reports.evaluation import write_evaluation_report
+
+            write_evaluation_report(report, predictions, classifier, f"{model.name} on {data}")

@@ -1,0 +1,53 @@
+"""fisherkit info"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from fisherkit.cli.options import Json, argument
+from fisherkit.cli.output import print_json, print_table
+from fisherkit.cli.train import summary_rows
+
+_CLASSES_SHOWN = 12
+
+
+def info(
+    file: Annotated[Path, argument("FILE", "A model, an encoder or an index.")],
+    *,
+    as_json: Json = False,
+) -> None:
+    """Show what a model or an index holds."""
+    from fisherkit.data.folders import some_of
+    from fisherkit.runtime.budget import format_bytes
+    from fisherkit.storage.objects import file_kind, load_object
+
+    loaded = load_object(file)
+    record: dict[str, Any] = {"kind": file_kind(file), "bytes": file.stat().st_size}
+    rows = [("Kind", record["kind"]), ("Size", format_bytes(record["bytes"]))]
+    if hasattr(loaded, "classes_"):
+        record["classes"] = loaded.classes_.tolist()
+        rows.append(("Classes", some_of(list(map(str, record["classes"])), _CLASSES_SHOWN)))
+    if record["kind"] == "classifier":
+        record |= {key: value for key, value in loaded.summary_.items() if key != "history"}
+        rows += summary_rows(loaded)
+    elif hasattr(loaded, "summary_"):
+        record |= loaded.summary_
+        rows += [(key.replace("_", " ").capitalize(), v) for key, v in loaded.summary_.items()]
+    if hasattr(loaded, "layers_"):
+        widths = {name: layer.width(loaded.extractor_) for name, layer in loaded.layers_.items()}
+        record["layers"] = widths
+        rows.append(("Layers", ", ".join(f"{name} ({n:,})" for name, n in widths.items())))
+    if hasattr(loaded, "settings_"):
+        record["settings"] = loaded.settings_
+        rows.append(("Settings", _changed_settings(loaded.settings_)))
+    if as_json:
+        print_json(record)
+    else:
+        print_table(rows)
+
+
+def _changed_settings(settings: dict[str, Any]) -> str:
+    from fisherkit.settings import Settings
+
+    usual = Settings().model_dump()
+    changed = [f"{key}={value}" for key, value in settings.items() if value != usual.get(key)]
+    return f"{', '.join(changed) or 'the defaults'} (--json lists all)"

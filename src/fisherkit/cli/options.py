@@ -1,0 +1,211 @@
+"""Options that several commands share, in groups that a command takes as one argument."""
+
+import dataclasses
+import functools
+import inspect
+import tomllib
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from typer import Argument, Option
+
+from fisherkit.errors import InputError
+
+if TYPE_CHECKING:
+    from fisherkit.data.datasets import Dataset
+    from fisherkit.data.samples import Sample
+    from fisherkit.models.classifier import ImageClassifier
+
+
+def option(metavar: str, text: str, *names: str) -> Any:
+    """An option that takes a value."""
+    return Option(*names, metavar=metavar, help=text, show_default=False)
+
+
+def argument(metavar: str, text: str) -> Any:
+    """A positional argument."""
+    return Argument(metavar=metavar, help=text, show_default=False)
+
+
+Data = Annotated[
+    Path, argument("DATA", "A folder of class folders, a label table or a VOC folder.")
+]
+Paths = Annotated[list[str], argument("PATH...", "Files or folders.")]
+ModelFile = Annotated[Path, argument("MODEL", "A file written by train.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object a line.")]
+Report = Annotated[Path | None, option("FILE.html", "Also write a report.")]
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """How a long command runs."""
+
+    jobs: Annotated[int | None, option("N", "Compute threads. [default: all CPUs]")] = None
+    memory: Annotated[str | None, option("SIZE", "The memory budget, such as 4G.")] = None
+    cache: Annotated[Path | None, option("DIR", "Keep vectors and finished steps here.")] = None
+    scheduler: Annotated[str | None, option("ADDRESS", "A Dask scheduler to use.")] = None
+    device: Annotated[str | None, option("cpu|cuda", "Where to compute. [default: cpu]")] = None
+
+    def apply(self) -> AbstractContextManager[Any]:
+        from fisherkit.runtime.context import using
+
+        return using(**dataclasses.asdict(self), progress=True)
+
+
+@dataclass(frozen=True)
+class ImageOptions:
+    """How images are found and read."""
+
+    strict: Annotated[bool, Option("--strict", help="Refuse an unreadable image.")] = False
+    masks: Annotated[Path | None, option("DIR", "A mask for each image.")] = None
+    max_pixels: Annotated[
+        int | None, option("N", "Shrink larger images to N pixels; 0 keeps their size.")
+    ] = None
+
+    def find(self, paths: list[str]) -> "list[Sample]":
+        from fisherkit.data.datasets import find_samples
+
+        return find_samples(paths, self.masks)
+
+    def open_model(self, path: Path) -> Any:
+        """A saved encoder or classifier, set to read images at the size asked for."""
+        from fisherkit.models.model import as_model
+
+        model = as_model(path)
+        if self.max_pixels is not None:
+            if self.max_pixels < 0:
+                raise InputError(f"--max-pixels is {self.max_pixels}. Give 0 or more.")
+            model.extractor_.preparer.max_pixels = self.max_pixels
+        return model
+
+    def open_classifier(self, path: Path) -> "ImageClassifier":
+        model = self.open_model(path)
+        if not hasattr(model, "classes_"):
+            raise InputError(f"{path} is an encoder, which has no classes. Give a trained model.")
+        return model
+
+
+@dataclass(frozen=True)
+class LabelOptions:
+    """Which labels of a data set are read."""
+
+    split: Annotated[str | None, option("NAME", "The part of DATA to use, such as val.")] = None
+    group: Annotated[
+        str | None, option("COLUMN", "A column of the table whose groups stay together.")
+    ] = None
+
+    def load(
+        self, path: Path, role: Literal["train", "val", "test"], images: ImageOptions
+    ) -> "Dataset":
+        from fisherkit.data.datasets import load_dataset
+
+        return load_dataset(path, role=role, split=self.split, group=self.group, masks=images.masks)
+
+
+@dataclass(frozen=True)
+class SettingOptions:
+    """Where settings come from. Flags override the file, and the file the preset."""
+
+    preset: Annotated[
+        str | None, option("NAME", "fast, default, accurate, paper-hybrid or paper-fishnet.")
+    ] = None
+    features: Annotated[
+        str | None, option("LIST", "Among sift, lcs and pretrained networks. [default: sift,lcs]")
+    ] = None
+    seed: Annotated[int | None, option("N", "One seed gives one model. [default: 0]")] = None
+    config: Annotated[Path | None, option("FILE.toml", "A file of settings.")] = None
+    set: Annotated[list[str] | None, option("KEY=VALUE", "One setting; may be repeated.")] = None
+
+    def arguments(self, **flags: Any) -> dict[str, Any]:
+        """The `preset` and `settings` of an estimator, checked. A flag of None was not given."""
+        from fisherkit.settings import known_key, resolve
+
+        values = {} if self.config is None else _read_config(self.config)
+        presets = [values.pop(key) for key in list(values) if key.lower() == "preset"]
+        values = {known_key(key): value for key, value in values.items()}
+        for text in self.set or []:
+            key, equals, value = text.partition("=")
+            if not equals:
+                raise InputError(f"--set {text} has no value. Write it as --set {text}=VALUE.")
+            is_none = value.strip().lower() == "none" and known_key(key) != "augment"
+            values[known_key(key)] = None if is_none else value.strip()
+        flags |= {"features": self.features, "seed": self.seed}
+        values |= {key: value for key, value in flags.items() if value is not None}
+        preset = self.preset or next(iter(presets), "default")
+        checked = resolve(preset, values)
+        return {"preset": preset, "settings": checked.model_dump(include={*values})}
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    """What kind of classifier is trained."""
+
+    arch: Annotated[str | None, option("NAME", "auto, svm, hybrid or fishnet.")] = None
+    head: Annotated[str | None, option("NAME", "auto, svm, logistic, mlp, rbf or arccos.")] = None
+    ensemble: Annotated[int | None, option("N", "Bag N networks.")] = None
+    augment: Annotated[str | None, option("NAME", "none, flip, standard or pursuit.")] = None
+    no_test_augment: Annotated[
+        bool, Option("--no-test-augment", help="Use the copies in training only.")
+    ] = False
+    encoder: Annotated[Path | None, option("MODEL", "Train on this model's frozen layer.")] = None
+    layer: Annotated[str, option("L", "That layer: fv, x0, x1, ... [default: fv]")] = "fv"
+    fuse: Annotated[str | None, option("BACKBONE", "Fuse with a pretrained network.")] = None
+    finetune: Annotated[
+        bool, Option("--finetune", help="Back-propagate into the unsupervised layers.")
+    ] = False
+
+    def classifier(self, settings: SettingOptions, images: ImageOptions) -> "ImageClassifier":
+        """The unfitted classifier that the options describe."""
+        from fisherkit.models.classifier import ImageClassifier
+
+        arguments = settings.arguments(
+            arch=self.arch,
+            head=self.head,
+            ensemble=self.ensemble,
+            augment=self.augment,
+            test_augment=False if self.no_test_augment else None,
+            fuse=self.fuse,
+            finetune=self.finetune or None,
+            max_pixels=images.max_pixels,
+        )
+        encoder = None if self.encoder is None else images.open_model(self.encoder)
+        return ImageClassifier(encoder=encoder, layer=self.layer, strict=images.strict, **arguments)
+
+
+def expand_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """The command as Typer must see it: each dataclass argument replaced by its fields."""
+    parameters, groups = [], {}
+    for name, parameter in inspect.signature(command).parameters.items():
+        if dataclasses.is_dataclass(parameter.annotation):
+            groups[name] = parameter.annotation
+            parameters += inspect.signature(groups[name]).parameters.values()  # type: ignore[arg-type]
+        else:
+            parameters.append(parameter)
+
+    @functools.wraps(command)
+    def expanded(**values: Any) -> None:
+        for name, group in groups.items():
+            fields = {field.name: values.pop(field.name) for field in dataclasses.fields(group)}
+            values[name] = group(**fields)  # type: ignore[operator]
+        command(**values)
+
+    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in parameters]
+    expanded.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    expanded.__annotations__ = {each.name: each.annotation for each in parameters}
+    return expanded
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"Cannot open {path}: {error.strerror}. Check the path.") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            f'{path} is not valid TOML: {error}. Write one setting a line, like arch = "svm".'
+        ) from error

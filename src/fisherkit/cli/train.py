@@ -1,0 +1,92 @@
+"""fisherkit train"""
+
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from fisherkit.cli.options import (
+    Data,
+    ImageOptions,
+    Json,
+    LabelOptions,
+    ModelOptions,
+    RunOptions,
+    SettingOptions,
+    option,
+)
+from fisherkit.cli.output import check_output, print_json, print_table
+from fisherkit.errors import InputError
+
+if TYPE_CHECKING:
+    from fisherkit.models.classifier import ImageClassifier
+
+
+def train(
+    data: Data,
+    *,
+    out: Annotated[Path, option("MODEL", "The file to write.")],
+    model: ModelOptions,
+    val: Annotated[Path | None, option("DATA", "Choose options on these images.")] = None,
+    val_split: Annotated[
+        str | None,
+        option("NAME|SHARE", "The part to validate on, or the share to hold out, such as 0.2."),
+    ] = None,
+    settings: SettingOptions,
+    labels: LabelOptions,
+    images: ImageOptions,
+    run: RunOptions,
+    as_json: Json = False,
+) -> None:
+    """Train a classifier on labelled images."""
+    from fisherkit.storage.objects import save_object
+
+    started = time.monotonic()
+    check_output(out, data, val, settings.config)
+    classifier = model.classifier(settings, images)
+    dataset = labels.load(data, "train", images)
+    validation = _validation(data, val, val_split, images)
+    with run.apply():
+        classifier.fit(dataset.samples, dataset.targets(), dataset.groups, validation=validation)
+    save_object(classifier, out)
+    seconds = round(time.monotonic() - started, 1)
+    if as_json:
+        summary = {key: value for key, value in classifier.summary_.items() if key != "history"}
+        print_json({"model": str(out), "seconds": seconds, **summary})
+    else:
+        print_table([*summary_rows(classifier), ("Saved", f"{out}, after {seconds:.0f} s")])
+
+
+def summary_rows(classifier: "ImageClassifier") -> list[tuple[str, str]]:
+    """What training chose, and how that did on held-out images."""
+    summary = classifier.summary_
+    kind = "labels" if classifier.multilabel_ else "classes"
+    options = [f"{key} {value}" for key, value in summary["options"].items() if key != "schedule"]
+    metric = "mAP" if summary["metric"] == "map" else "accuracy"
+    score, n_held = summary["validation_score"], summary["n_validation_images"]
+    rows = [
+        ("Trained on", f"{summary['n_images']:,} images, {len(classifier.classes_)} {kind}"),
+        ("Head", f"{summary['head']} ({', '.join(options)})"),
+        ("Weights", ", ".join(f"{name} {w:.2f}" for name, w in summary["weights"].items())),
+    ]
+    if len(summary["views"]) > 1:
+        rows.append(("Views", ", ".join(summary["views"])))
+    if len(summary["candidates"]) > 1 and score is not None:
+        compared = (f"{name} {value or 0:.4f}" for name, value in summary["candidates"].items())
+        rows.append(("Compared", ", ".join(compared)))
+    result = "unknown" if score is None else f"{score:.4f} on {n_held:,} held-out images"
+    return [*rows, (f"Validation {metric}", result)]
+
+
+def _validation(data: Path, val: Path | None, split: str | None, images: ImageOptions) -> Any:
+    if val is None and split is None:
+        return None
+    try:
+        share = float(split or "")
+    except ValueError:
+        dataset = LabelOptions(split).load(val or data, "val", images)
+        return dataset.samples, dataset.targets()
+    if val is not None or not 0 < share < 1:
+        raise InputError(
+            f"--val-split is {split}. Give a share between 0 and 1 without --val, or a part's name."
+        )
+    return share

@@ -1,0 +1,67 @@
+"""A classifier's answers on a labelled set, beside the truth."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fisherkit.arrays import Array, FloatArray
+from fisherkit.data.datasets import Dataset
+from fisherkit.data.folders import some_of
+from fisherkit.data.targets import POSITIVE
+from fisherkit.errors import InputError
+from fisherkit.metrics.classification import summarize
+from fisherkit.models.classifier import ImageClassifier
+from fisherkit.runtime.context import using
+from fisherkit.runtime.progress import notice_once
+
+
+@dataclass(frozen=True, eq=False)
+class Predictions:
+    """The readable part of a data set, with `probabilities` (n, classes) over the model's classes.
+
+    `thresholds` (classes,) is the probability from which a label of multi-label data is given.
+    """
+
+    dataset: Dataset
+    classes: Array
+    probabilities: FloatArray
+    thresholds: FloatArray
+    n_skipped: int = 0
+
+    def metrics(self) -> dict[str, Any]:
+        """The headline measures, by the names that `--json` gives them."""
+        measures = summarize(self.dataset.targets(), self.probabilities, self.classes)
+        return measures | {"n_skipped": self.n_skipped}
+
+
+def predict_dataset(model: ImageClassifier, dataset: Dataset, strict: bool = False) -> Predictions:
+    """Classify every readable sample. Classes are matched by name."""
+    _check_classes(model, dataset)
+    with using():
+        rows, probabilities = zip(
+            *model._stream_probabilities(dataset.samples, strict), strict=True
+        )
+    kept = np.concatenate(rows)
+    return Predictions(
+        dataset.subset(kept),
+        model.classes_,
+        np.vstack(probabilities),
+        model.calibration_.thresholds_,
+        len(dataset) - len(kept),
+    )
+
+
+def _check_classes(model: ImageClassifier, dataset: Dataset) -> None:
+    known = set(map(str, model.classes_))
+    if not (dataset.targets(model.classes_).matrix == POSITIVE).any():
+        raise InputError(
+            f"None of the labels is a class of the model, which knows {_some(known)}. "
+            "Name the classes as they were named in training."
+        )
+    if unknown := set(map(str, dataset.targets().classes)) - known:
+        notice_once(f"The model does not know {_some(unknown)}; such labels count as mistakes.")
+
+
+def _some(names: set[str]) -> str:
+    return some_of(sorted(names), 5)

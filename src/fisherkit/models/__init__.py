@@ -1,0 +1,1 @@
+"""What composes the stages: encoders, classifiers and the choice between them."""

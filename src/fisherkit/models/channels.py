@@ -1,0 +1,176 @@
+"""From settings to fitted channels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fisherkit.arrays import IntArray
+from fisherkit.data.preparation import ImagePreparer
+from fisherkit.data.samples import Sample
+from fisherkit.data.targets import Targets
+from fisherkit.descriptors.dense import ColourStatistics, DenseSift
+from fisherkit.descriptors.grid import PatchGrid
+from fisherkit.descriptors.patches import Descriptor, OwnDescriptors
+from fisherkit.descriptors.scenes import SceneSource
+from fisherkit.encoding.channel import Channel, FisherChannel
+from fisherkit.errors import InputError
+from fisherkit.models.blocks import Weights, normalised
+from fisherkit.models.extractor import Extractor
+from fisherkit.runtime.checkpoints import Checkpoint, remember
+from fisherkit.runtime.context import current
+from fisherkit.storage.objects import digest_of
+
+if TYPE_CHECKING:
+    from fisherkit.settings import Settings
+
+COLOUR = "lcs"
+ANYWHERE = "/anywhere"  # ends the name of a channel that ignores position
+
+_USUAL_COLOUR_WEIGHT = 0.2
+_KEPT_SHARE = 0.75
+_NETWORK_ARGUMENTS = {
+    "fisher_layers": "n_layers",
+    "windows": "windows",
+    "projection": "projection",
+    "layer_scores": "n_scores",
+    "layer_dimensions": "dimensions",
+    "layer_components": "n_components",
+    "layer_assignment": "assignment",
+}
+
+
+@dataclass(frozen=True)
+class FittingSet:
+    """The samples that unsupervised layers learn from, and what names them in the cache."""
+
+    source: SceneSource
+    key: str
+
+
+def choose_fitting_set(
+    samples: Sequence[Sample], digests: list[bytes], settings: "Settings"
+) -> FittingSet:
+    """A random subset, with a fitted preparer.
+
+    With a cache, an earlier run's subset is used again while it still represents the collection,
+    so that adding or changing some images leaves the vectors of the others valid.
+    """
+    rng = np.random.default_rng(settings.seed)
+    rows = np.sort(rng.permutation(len(samples))[: settings.mixture_images]).tolist()
+    key = ""
+    if current().cache is not None:
+        checkpoint: Checkpoint[list[Any]] = Checkpoint(
+            ("fitting sets", settings.seed, settings.mixture_images)
+        )
+        earlier, row_of = checkpoint.load() or [], {d: row for row, d in enumerate(digests)}
+        for n_samples, names in earlier:
+            found = [row_of[name] for name in map(bytes, names) if name in row_of]
+            if len(found) >= _KEPT_SHARE * len(names) and len(samples) <= 2 * n_samples:
+                rows = found
+                break
+        else:
+            names = np.frombuffer(b"".join(digests[row] for row in rows), np.uint8).reshape(-1, 16)
+            checkpoint.save([*earlier, (len(samples), names)])
+        key = digest_of(names)
+    preparer = ImagePreparer(settings.max_pixels, settings.min_side, settings.bands, settings.draft)
+    preparer = remember((key, preparer), partial(preparer.fit, samples))
+    return FittingSet(SceneSource(preparer, [samples[row] for row in rows]), key)
+
+
+def plan_channels(settings: "Settings", preparer: ImagePreparer) -> list[FisherChannel]:
+    """The unfitted channels that the settings ask for and the samples allow."""
+
+    def channel(
+        name: str, descriptor: Descriptor, dimensions: int | None, position: bool, pyramid: bool
+    ) -> FisherChannel:
+        return FisherChannel(
+            name,
+            descriptor,
+            dimensions,
+            settings.n_components,
+            settings.assignment,
+            position,
+            pyramid,
+            settings.mixture_descriptors,
+            settings.seed,
+        )
+
+    if preparer.holds_bags_:
+        return [channel("bags", OwnDescriptors(), settings.descriptor_dimensions, False, False)]
+    grid = PatchGrid(settings.step, settings.cell, settings.scales)
+    position, channels = bool(settings.position), []
+    for name in settings.features:
+        if name.lower() == "sift":
+            sift, dimensions = DenseSift(grid, settings.min_contrast), settings.sift_dimensions
+            channels.append(channel("sift", sift, dimensions, position, settings.pyramid))
+            if settings.position == "auto":
+                channels.append(channel(f"sift{ANYWHERE}", sift, dimensions + 3, False, False))
+        elif name.lower() == COLOUR:
+            if preparer.n_bands_ > 1 or len(settings.features) == 1:
+                colour, dimensions = ColourStatistics(grid), settings.colour_dimensions
+                channels.append(channel(COLOUR, colour, dimensions, position, False))
+        else:
+            raise InputError(f"There are no features named {name!r}. Choose among sift and lcs.")
+    return channels
+
+
+def check_features(settings: "Settings") -> None:
+    """Refuse a mistyped name before any work."""
+    for name in settings.features:
+        if name.lower() not in ("sift", COLOUR) and "/" not in name and not Path(name).is_dir():
+            raise InputError(
+                f"There are no features named {name!r}. Choose among sift, lcs and the name or "
+                "folder of a pretrained network, such as facebook/dinov2-small."
+            )
+
+
+def fit_extractor(fitting: FittingSet, settings: "Settings") -> Extractor:
+    """Fit each unsupervised channel, or take it from the cache."""
+    source = fitting.source
+    channels = [
+        remember((fitting.key, source.preparer, channel), partial(channel.fit, source))
+        for channel in plan_channels(settings, source.preparer)
+    ]
+    return Extractor(source.preparer, tuple(channels))
+
+
+def n_fisher_layers(settings: "Settings") -> int:
+    """How many layers of Fisher vectors the settings ask for."""
+    return settings.fisher_layers or (2 if settings.arch == "fishnet" else 1)
+
+
+def deepen(
+    extractor: Extractor,
+    samples: Sequence[Sample],
+    digests: list[bytes],
+    targets: Targets,
+    folds: IntArray,
+    settings: "Settings",
+) -> Extractor:
+    """Put supervised Fisher layers on the first channel, cross-fitted over `folds`."""
+    from fisherkit.network.channel import FisherNetworkChannel
+
+    first, *others = extractor.channels
+    assert isinstance(first, FisherChannel)
+    given = {name: getattr(settings, key) for key, name in _NETWORK_ARGUMENTS.items()}
+    arguments = {name: value for name, value in given.items() if value is not None}
+    network = FisherNetworkChannel(first, random_state=settings.seed, **arguments)
+    key = (extractor.preparer, network, b"".join(digests), targets.matrix, folds, current().memory)
+    source = SceneSource(extractor.preparer, samples)
+    fitted: Channel = remember(key, partial(network.fit, source, targets, folds))
+    return Extractor(extractor.preparer, (fitted, *others))
+
+
+def usual_weights(blocks: Sequence[str], colour_weight: float | None = None) -> Weights:
+    """Weights for when no labels can choose them: equal, but for colour's own share."""
+    others = [name for name in blocks if name != COLOUR]
+    if not others:
+        return {COLOUR: 1.0}
+    colour = _USUAL_COLOUR_WEIGHT if colour_weight is None else colour_weight
+    colour *= COLOUR in blocks
+    shares = {name: colour if name == COLOUR else (1 - colour) / len(others) for name in blocks}
+    return normalised(shares)

@@ -1,0 +1,133 @@
+"""From samples to the vectors of every channel and view: the one pass over the images."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+
+from fisherkit.arrays import FloatArray, IntArray
+from fisherkit.data.preparation import ImagePreparer
+from fisherkit.data.samples import Sample
+from fisherkit.data.views import apply_view
+from fisherkit.descriptors.scenes import Scene, check_unreadable_here
+from fisherkit.encoding.channel import Channel
+from fisherkit.errors import UnreadableSampleError
+from fisherkit.runtime.executors import distribute
+from fisherkit.runtime.progress import notice_once
+
+# The names of one or more views, whose vectors are averaged.
+Views = tuple[str, ...]
+ORIGINAL: Views = ("original",)
+# A channel's position in the extractor, and the views it encodes.
+Output = tuple[int, Views]
+
+SAMPLES_PER_TASK = 32
+
+
+class Task(NamedTuple):
+    """Samples to encode, with their rows in the data set and their cross-fitting folds."""
+
+    rows: IntArray
+    samples: list[Sample]
+    folds: IntArray
+    outputs: list[Output]
+
+
+class Encoded(NamedTuple):
+    """The float16 `vectors` of a task's readable `rows`, and the `errors` of its others."""
+
+    rows: IntArray
+    vectors: dict[Output, FloatArray]
+    errors: dict[int, UnreadableSampleError]
+    notes: set[str]
+
+
+@dataclass(frozen=True, eq=False)
+class Extractor:
+    """A preparer and fitted channels."""
+
+    preparer: ImagePreparer
+    channels: tuple[Channel, ...]
+
+    @property
+    def blocks(self) -> dict[str, int]:
+        """The width of every block of every channel."""
+        return {name: width for channel in self.channels for name, width in channel.blocks.items()}
+
+    def columns(self, channel: int) -> dict[str, slice]:
+        """Where each block lies in that channel's vector."""
+        blocks = self.channels[channel].blocks
+        ends = accumulate(blocks.values())
+        return {
+            name: slice(end - blocks[name], end) for name, end in zip(blocks, ends, strict=True)
+        }
+
+    def width(self, channel: int) -> int:
+        return sum(self.channels[channel].blocks.values())
+
+    def outputs(self, views: Iterable[Views]) -> list[Output]:
+        return [(number, each) for each in views for number in range(len(self.channels))]
+
+    def keeping(self, blocks: Collection[str]) -> "Extractor":
+        """An extractor that spends no time on channels without any of these blocks."""
+        used = (channel for channel in self.channels if set(channel.blocks) & set(blocks))
+        return Extractor(self.preparer, tuple(channel.keeping(blocks) for channel in used))
+
+    def encode(self, tasks: Iterable[Task], samples: Sequence[Sample]) -> Iterator[Encoded]:
+        """Each task's result in order, from threads or the cluster. Rows index `samples`."""
+        for encoded in distribute(_encode_task, self, tasks):
+            for note in sorted(encoded.notes):
+                notice_once(note)
+            for row, error in encoded.errors.items():
+                check_unreadable_here(self.preparer, samples[row], error)
+            yield encoded
+
+
+def _encode_task(extractor: Extractor, task: Task) -> Encoded:
+    vectors = {
+        output: np.empty((len(task.rows), extractor.width(output[0])), np.float16)
+        for output in task.outputs
+    }
+    rows: list[int] = []
+    errors, notes = {}, set()
+    # One image at a time stays in cache; at native size, one may be all that fits in memory.
+    size = max(channel.batch_size for channel in extractor.channels)
+    size = size if extractor.preparer.max_pixels else 1
+    for start in range(0, len(task.rows), size):
+        scenes = []
+        for i in range(start, min(start + size, len(task.rows))):
+            row = int(task.rows[i])
+            try:
+                content = extractor.preparer.prepare(task.samples[i])
+            except UnreadableSampleError as error:
+                errors[row] = error
+            else:
+                notes.update(content.notes)
+                scenes.append(Scene(content, row, int(task.folds[i])))
+        if scenes:
+            for output, mean in _mean_vectors(extractor, scenes, task.outputs).items():
+                vectors[output][len(rows) : len(rows) + len(scenes)] = mean
+            rows += [scene.row for scene in scenes]
+    kept = {output: values[: len(rows)] for output, values in vectors.items()}
+    return Encoded(np.array(rows, np.intp), kept, errors, notes)
+
+
+def _mean_vectors(
+    extractor: Extractor, scenes: list[Scene], outputs: list[Output]
+) -> dict[Output, FloatArray]:
+    sums: dict[Output, FloatArray] = {}
+    # In sorted order, so that a sum's rounding does not depend on what else is asked for.
+    for view in sorted({view for _, views in outputs for view in views}):
+        viewed = [Scene(apply_view(each.content, view), each.row, each.fold) for each in scenes]
+        wanted = [output for output in outputs if view in output[1]]
+        for number in dict(wanted):
+            vectors = extractor.channels[number].encode(viewed)
+            for output in wanted:
+                if output[0] == number:
+                    sums[output] = sums[output] + vectors if output in sums else vectors
+    return {
+        output: total if len(output[1]) == 1 else total / len(output[1])
+        for output, total in sums.items()
+    }

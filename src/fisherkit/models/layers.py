@@ -1,0 +1,94 @@
+"""A model's layers as embeddings, and a frozen layer as the channel of another model."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from fisherkit.arrays import FloatArray, Rows
+from fisherkit.descriptors.scenes import Scene
+from fisherkit.encoding.fisher import unit_rows
+from fisherkit.heads.mlp import MLP
+from fisherkit.models.blocks import Block, Blocks, WeightedBlocks, Weights
+from fisherkit.models.extractor import SAMPLES_PER_TASK, Extractor
+from fisherkit.runtime.matrices import FloatRows
+
+
+class Stage(Protocol):
+    """A fitted map from vectors to vectors."""
+
+    def transform(self, X: Any) -> FloatArray: ...
+
+
+@dataclass(frozen=True, eq=False)
+class HiddenLayer:
+    """Hidden layer `depth` of each member of a bag, at unit length, side by side."""
+
+    members: tuple[MLP, ...]
+    depth: int
+
+    def transform(self, X: Any) -> FloatArray:
+        return np.hstack([unit_rows(each.activations(X, self.depth)) for each in self.members])
+
+
+@dataclass(frozen=True, eq=False)
+class Embedding:
+    """Weighted blocks, then stages, then unit length."""
+
+    weights: Weights
+    stages: tuple[Stage, ...] = ()
+
+    def transform(self, blocks: Blocks) -> FloatArray:
+        """(n, width) in float32."""
+        vectors: Rows | FloatArray = WeightedBlocks(blocks, self.weights)
+        for stage in self.stages:
+            vectors = stage.transform(vectors)
+        return unit_rows(FloatRows(vectors).read(np.arange(vectors.shape[0])))
+
+    def width(self, extractor: Extractor) -> int:
+        """The length of this layer's vectors."""
+        widths = extractor.blocks
+        zeros = {
+            name: Block(np.zeros((1, widths[name]), np.float32), slice(0, widths[name]))
+            for name in self.weights
+        }
+        return self.transform(zeros).shape[1]
+
+
+@dataclass(frozen=True, eq=False)
+class FrozenChannel:
+    """A layer of another model, as one block."""
+
+    name: str
+    extractor: Extractor
+    embedding: Embedding
+    width: int
+
+    batch_size = SAMPLES_PER_TASK  # a whitening matrix is read once for each batch
+
+    @property
+    def blocks(self) -> dict[str, int]:
+        return {self.name: self.width}
+
+    def keeping(self, blocks: Collection[str]) -> "FrozenChannel":
+        return self
+
+    def encode(self, scenes: Sequence[Scene]) -> FloatArray:
+        blocks: dict[str, Block] = {}
+        for number, channel in enumerate(self.extractor.channels):
+            # Rounded as in the store, so that the layer sees what it was trained on.
+            vectors = channel.encode(scenes).astype(np.float16)
+            blocks |= {
+                name: Block(vectors, at) for name, at in self.extractor.columns(number).items()
+            }
+        return self.embedding.transform(blocks)
+
+
+def frozen_extractor(extractor: Extractor, name: str, embedding: Embedding) -> Extractor:
+    """An extractor whose blocks are those of one layer."""
+    extractor = extractor.keeping(embedding.weights)
+    if not embedding.stages:
+        return extractor
+    channel = FrozenChannel(name, extractor, embedding, embedding.width(extractor))
+    return Extractor(extractor.preparer, (channel,))

@@ -1,0 +1,48 @@
+"""What a training run will need, so that one that cannot fit is refused before it starts."""
+
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+from fisherkit.data.preparation import ImagePreparer
+from fisherkit.encoding.pyramid import N_REGIONS
+from fisherkit.models.channels import plan_channels
+from fisherkit.models.extractor import SAMPLES_PER_TASK
+from fisherkit.models.features import store_folder
+from fisherkit.runtime.budget import require_disk, require_memory
+from fisherkit.runtime.context import current
+
+if TYPE_CHECKING:
+    from fisherkit.settings import Settings
+
+_WORKING_BYTES = 300 << 20  # libraries that are imported later, and the pieces of products
+
+
+def check_needs(settings: "Settings", preparer: ImagePreparer, n: int, n_classes: int) -> None:
+    """Refuse a run whose largest step exceeds the memory budget, or whose vectors the disk."""
+    width = sum(
+        2
+        * channel.n_components
+        * (min(channel.dimensions or 0, preparer.bag_width_ or 1 << 30) + 3 * channel.position)
+        * (1 + N_REGIONS * channel.pyramid)
+        for channel in plan_channels(settings, preparer)
+    )
+    descriptor = preparer.bag_width_ or max(128, 32 * preparer.n_bands_)
+    steps = {
+        # The raw descriptors twice over, then their projections.
+        "fitting the mixture": 10 * descriptor * settings.mixture_descriptors,
+        "encoding": 6 * current().jobs * SAMPLES_PER_TASK * width,
+        "the labels": 3 * n * n_classes,
+    }
+    if settings.arch == "hybrid" or settings.head == "mlp":
+        widths = [min(n, settings.outputs), *settings.hidden, n_classes]
+        n_weights = sum(a * b for a, b in pairwise(widths))
+        steps["the network"] = 4 * n_weights * (settings.ensemble + 2)
+    else:
+        steps["the linear head"] = 12 * width * n_classes
+    purpose = max(steps, key=lambda name: steps[name])
+    require_memory(steps[purpose] + _WORKING_BYTES, purpose)
+
+    folder = store_folder(2 * n * width, "the vectors")
+    # A cache that has been used may hold them already; encoding checks what is really missing.
+    if folder is not None and not folder.exists():
+        require_disk(folder, 2 * n * width, "the vectors")

@@ -1,0 +1,178 @@
+"""From labelled samples to an encoded training set with its validation folds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fisherkit.arrays import Array, IntArray
+from fisherkit.data.samples import Sample
+from fisherkit.data.splits import hold_out, make_folds
+from fisherkit.data.targets import POSITIVE, Targets, as_targets
+from fisherkit.errors import InputError
+from fisherkit.heads.head import training_weights
+from fisherkit.models.augmentation import choose_views
+from fisherkit.models.channels import choose_fitting_set, deepen, fit_extractor, n_fisher_layers
+from fisherkit.models.extractor import ORIGINAL, Extractor, Views
+from fisherkit.models.features import Skipped, identify, store_features
+from fisherkit.models.needs import check_needs
+from fisherkit.models.validation import TrainingSet
+from fisherkit.runtime.progress import notice_once
+
+if TYPE_CHECKING:
+    from fisherkit.settings import Settings
+
+_CROSS_FITTING_FOLDS = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Labelled:
+    """Samples with their labels and, if any, their groups."""
+
+    samples: Sequence[Sample]
+    targets: Targets
+    groups: Array | None = None
+
+    def __post_init__(self) -> None:
+        for name, values in (("labels", self.targets), ("groups", self.groups)):
+            if values is not None and len(values) != len(self.samples):
+                raise InputError(
+                    f"Found inconsistent numbers of samples: {len(self.samples)} images and "
+                    f"{len(values)} {name}. Give one for each image."
+                )
+
+
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    """A training set, the samples of its rows, and what encoded them."""
+
+    data: TrainingSet
+    samples: list[Sample]
+    extractor: Extractor
+    test_views: list[Views]
+
+
+def prepare(
+    training: Labelled,
+    validation: Labelled | float | None,
+    settings: "Settings",
+    frozen: Extractor | None,
+    skipped: Skipped,
+) -> Prepared:
+    """Fit the channels, unless they are `frozen`, and encode every sample.
+
+    `validation` is a set of its own, a share of the training samples, or None for k folds.
+    """
+    _check_labels(training.targets, settings)
+    samples, targets, n = list(training.samples), training.targets, len(training.samples)
+    if isinstance(validation, Labelled):
+        samples += validation.samples
+        targets = _joined(targets, validation.targets)
+    digests = identify(samples)
+
+    if frozen is None:
+        fitting = choose_fitting_set(training.samples, digests[:n], settings)
+        check_needs(settings, fitting.source.preparer, len(samples), len(targets.classes))
+        extractor = fit_extractor(fitting, settings)
+    else:
+        extractor = frozen
+    cross_folds = np.full(len(samples), -1)
+    if extractor.preparer.holds_bags_:
+        _check_bag_settings(settings)
+        train_views = test_views = [ORIGINAL]
+    else:
+        train_views, test_views = choose_views(
+            training.samples, training.targets, training.groups, settings
+        )
+        if frozen is None and n_fisher_layers(settings) > 1:
+            folds = make_folds(
+                training.targets, training.groups, _CROSS_FITTING_FOLDS, settings.seed
+            )
+            extractor = deepen(
+                extractor, samples[:n], digests[:n], training.targets, folds, settings
+            )
+            cross_folds[:n] = folds
+
+    views = [*train_views, *test_views]
+    features = store_features(extractor, samples, views, skipped, digests, cross_folds)
+    rows, is_training = features.rows, features.rows < n
+    if not is_training.any():
+        raise InputError(f"None of the {n} training samples could be read. Check the files.")
+    targets = _without_lost_classes(targets.subset(rows), is_training)
+    _check_labels(targets.subset(is_training), settings)
+    groups = None if training.groups is None else np.resize(training.groups, len(samples))[rows]
+    data = TrainingSet(
+        [features.views[each] for each in train_views],
+        [features.views[each] for each in test_views],
+        targets,
+        groups,
+        _validation_folds(targets, groups, is_training, validation, settings),
+        is_training,
+        features.key and f"{features.key} {train_views} {test_views}",
+    )
+    return Prepared(data, [samples[row] for row in rows], extractor, test_views)
+
+
+def _check_labels(targets: Targets, settings: "Settings") -> None:
+    if len(targets) == 0:
+        raise InputError("There are no samples to train on. Give at least two classes of images.")
+    if len(targets.classes) < (1 if targets.multilabel else 2):
+        raise InputError(
+            f"The labels have no more than one class, {targets.classes.tolist()}. "
+            "Give images of at least two, such as one folder for each class."
+        )
+    training_weights(targets, settings.class_weight)
+
+
+def _check_bag_settings(settings: "Settings") -> None:
+    needs_pixels = {
+        "The Fisher network": settings.arch == "fishnet",
+        "Augmentation": settings.augment in ("flip", "standard") or bool(settings.views),
+        "Fusion with a pretrained network": settings.fuse is not None,
+    }
+    for name, is_asked_for in needs_pixels.items():
+        if is_asked_for:
+            raise InputError(
+                f"{name} needs images, but these are bags of descriptors. Leave it out."
+            )
+
+
+def _joined(training: Targets, validation: Targets) -> Targets:
+    matched = as_targets(validation, training.classes)
+    if not (matched.matrix == POSITIVE).any():
+        raise InputError(
+            "No validation label is a training class. Give labels of the same classes."
+        )
+    matrix = np.vstack([training.matrix, matched.matrix])
+    return Targets(training.classes, matrix, training.multilabel)
+
+
+def _without_lost_classes(targets: Targets, is_training: Array) -> Targets:
+    is_present = (targets.matrix[is_training] == POSITIVE).any(axis=0)
+    if targets.multilabel or is_present.all():
+        return targets
+    lost = ", ".join(map(str, targets.classes[~is_present]))
+    notice_once(f"These classes have no readable training sample, and are left out: {lost}.")
+    return as_targets(targets, targets.classes[is_present])
+
+
+def _validation_folds(
+    targets: Targets,
+    groups: Array | None,
+    is_training: Array,
+    validation: Labelled | float | None,
+    settings: "Settings",
+) -> IntArray:
+    if isinstance(validation, Labelled):
+        folds = np.where(is_training, -1, 0)
+    elif validation is None:
+        folds = make_folds(targets, groups, settings.folds, settings.seed)
+    else:
+        folds = np.where(hold_out(targets, groups, validation, settings.seed), 0, -1)
+    if folds.max() < 0:
+        notice_once(
+            "No sample can be held out without losing a class, so the usual options are taken "
+            "and the probabilities are not calibrated."
+        )
+    return folds

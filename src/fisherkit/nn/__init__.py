@@ -1,0 +1,1 @@
+"""Fisher vectors in PyTorch."""

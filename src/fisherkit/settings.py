@@ -1,0 +1,190 @@
+"""Every setting that decides what a model is, and the presets."""
+
+import difflib
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from fisherkit.errors import InputError
+
+
+def _as_list(value: Any) -> Any:
+    if isinstance(value, str):
+        return [part.strip() for part in value.strip(" []()").split(",") if part.strip()]
+    return [value] if isinstance(value, int) else value
+
+
+def _lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+Count = Annotated[int, Field(gt=0)]
+Natural = Annotated[int, Field(ge=0)]
+Positive = Annotated[float, Field(gt=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
+Counts = Annotated[tuple[Count, ...], BeforeValidator(_as_list)]
+AnyCase = BeforeValidator(_lower)
+
+
+class Settings(BaseModel):
+    """The manual's page of settings says what each one means."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
+
+    # Images
+    max_pixels: Natural = 100_000
+    min_side: Count = 64
+    bands: Annotated[tuple[Natural, ...], BeforeValidator(_as_list)] | None = None
+    draft: bool = False
+
+    # Descriptors
+    features: Annotated[Names, Field(min_length=1)] = ("sift", "lcs")
+    step: Count = 4
+    cell: Annotated[int, Field(ge=2, le=64)] = 6
+    scales: Annotated[int, Field(ge=1, le=16)] = 5
+    min_contrast: Annotated[float, Field(ge=0)] = 0.005
+    sift_dimensions: Count = 77
+    colour_dimensions: Count = 45
+    descriptor_dimensions: Count = 128
+    position: Annotated[Literal["auto"], AnyCase] | bool = True
+
+    # Fisher vectors
+    n_components: Count = 256
+    assignment: Annotated[Literal["soft", "hard"], AnyCase] = "soft"
+    pyramid: bool = False
+    mixture_images: Count = 1000
+    mixture_descriptors: Count = 256_000
+    colour_weight: Share | None = None
+
+    # The deep Fisher network
+    fisher_layers: Count | None = None
+    windows: Annotated[Counts, Field(min_length=1)] | None = None
+    projection: Annotated[Literal["scores", "wsabie"], AnyCase] | None = None
+    layer_scores: Count | None = None
+    layer_dimensions: Count | None = None
+    layer_components: Count | None = None
+    layer_assignment: Annotated[Literal["soft", "hard"], AnyCase] | None = None
+
+    # Heads
+    arch: Annotated[Literal["auto", "svm", "hybrid", "fishnet"], AnyCase] = "auto"
+    head: Annotated[Literal["auto", "svm", "logistic", "mlp", "rbf", "arccos"], AnyCase] = "auto"
+    class_weight: Annotated[Literal["balanced"], AnyCase] | dict[Any, float] | None = None
+    C: Positive | None = None
+    solver: Annotated[Literal["auto", "dual", "sgd"], AnyCase] = "auto"
+    quantise: Annotated[Literal["auto"], AnyCase] | bool = "auto"
+    reduction: Annotated[Literal["pca", "supervised"], AnyCase] = "pca"
+    outputs: Count = 1024
+    whitening: Annotated[float, Field(ge=0, le=1)] = 1.0
+    hidden: Counts = (1024,)
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.2
+    learning_rate: Positive | None = None
+    max_epochs: Count | None = None
+    search: bool = False
+    random_features: Count = 4096
+    gamma: Positive | None = None
+    ensemble: Count = 1
+    bag_outputs: Count = 512
+    folds: Annotated[int, Field(ge=2)] = 5
+
+    # Augmentation
+    augment: Annotated[Literal["none", "flip", "standard", "pursuit"], AnyCase] = "none"
+    views: Names | None = None
+    train_augment: bool = True
+    test_augment: bool = True
+    pursuit_images: Count = 400
+
+    # With PyTorch
+    fuse: str | None = None
+    finetune: bool = False
+    finetune_epochs: Count = 10
+
+    @model_validator(mode="after")
+    def _check_combination(self) -> "Settings":
+        if self.solver == "dual" and self.quantise is True:
+            raise ValueError("quantise needs the solver 'sgd' or 'auto', not 'dual'")
+        if len({name.lower() for name in self.features}) < len(self.features):
+            raise ValueError(f"features names one twice: {', '.join(self.features)}")
+        return self
+
+
+_PAPER_SAMPLE = {"mixture_images": 10_000, "mixture_descriptors": 1_000_000}
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "fast": {
+        "arch": "svm",
+        "max_pixels": 50_000,
+        "draft": True,
+        "step": 6,
+        "scales": 4,
+        "sift_dimensions": 61,
+        "colour_dimensions": 29,
+        "n_components": 128,
+        "mixture_images": 400,
+        "mixture_descriptors": 64_000,
+        "C": 10.0,
+        "folds": 3,
+    },
+    "default": {},
+    "accurate": {"augment": "pursuit", "pyramid": True, "position": "auto", "fisher_layers": 2},
+    "paper-hybrid": {
+        **_PAPER_SAMPLE,
+        "arch": "hybrid",
+        "n_components": 1024,
+        "colour_weight": 0.5,
+        "outputs": 4096,
+        "hidden": (4096, 4096, 4096),
+    },
+    "paper-fishnet": {
+        **_PAPER_SAMPLE,
+        "arch": "fishnet",
+        "n_components": 512,
+        "assignment": "hard",
+        "windows": (5, 7, 9, 11),
+        "layer_scores": 1000,
+        "layer_dimensions": 256,
+        "layer_components": 256,
+    },
+}
+
+
+def resolve(preset: str, *overrides: Mapping[str, Any] | None) -> Settings:
+    """The preset's settings, overridden by each mapping in turn."""
+    name = str(preset).strip().lower()
+    if name not in PRESETS:
+        raise InputError(f"There is no preset {preset!r}. Choose among {', '.join(PRESETS)}.")
+    values = dict(PRESETS[name])
+    for override in overrides:
+        if not isinstance(override, Mapping | None):
+            raise InputError(f"settings is {override!r}. Give a dict, such as {{'step': 8}}.")
+        values |= {known_key(key): value for key, value in (override or {}).items()}
+    try:
+        return Settings(**values)
+    except ValidationError as error:
+        raise InputError(_explain(error, values)) from None
+
+
+def known_key(key: str) -> str:
+    """The setting's proper name. Letter case, and hyphens for underscores, do not matter."""
+    keys = {name.lower(): name for name in Settings.model_fields}
+    typed = str(key).strip().lower().replace("-", "_")
+    if typed not in keys:
+        close = difflib.get_close_matches(typed, keys, n=1)
+        remedy = f"Did you mean '{keys[close[0]]}'?" if close else f"Use one of {', '.join(keys)}."
+        raise InputError(f"There is no setting {key!r}. {remedy}")
+    return keys[typed]
+
+
+def _explain(error: ValidationError, values: Mapping[str, Any]) -> str:
+    first = error.errors()[0]
+    if not first["loc"]:
+        return f"The settings conflict: {first['msg'].removeprefix('Value error, ')}."
+    key = str(first["loc"][0])
+    wanted = (each["msg"] for each in error.errors() if each["loc"][:1] == (key,))
+    remedy = "; or ".join(
+        dict.fromkeys(text.replace("Input should", "it should") for text in wanted)
+    )
+    return f"The setting {key} cannot be {values[key]!r}: {remedy}."
