@@ -61,7 +61,7 @@ def demo(
 
 
 def cut_tiles(folder: Path) -> None:
-    """Training tiles from the left of each photo and test tiles from the right, never overlapping."""
+    """Training tiles from the left of each photo, and test tiles from the rest of it."""
     from PIL import Image
 
     from fisherkit.storage.atomic import atomic_output, make_folder
