@@ -4,8 +4,8 @@ import subprocess
 import sys
 
 import numpy as np
-from sklearn.base import clone
 from numpy.testing import assert_array_equal
+from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks

@@ -78,7 +78,7 @@ def test_a_stopped_run_goes_on_to_the_same_bits(tmp_path):
     expected = LinearSVM(solver="sgd").fit(whole, y)
     with using(cache=tmp_path):
         with pytest.raises(KeyboardInterrupt):
-            LinearSVM(solver="sgd").fit(Streamed(X, 63), y, checkpoint_key=("digits",))
+            LinearSVM(solver="sgd").fit(Streamed(X, 123), y, checkpoint_key=("digits",))
         resumed = LinearSVM(solver="sgd").fit(rest, y, checkpoint_key=("digits",))
         finished = LinearSVM(solver="sgd").fit(Streamed(X, 0), y, checkpoint_key=("digits",))
         other = LinearSVM(C=1, solver="sgd").fit(X, y, checkpoint_key=("digits",))

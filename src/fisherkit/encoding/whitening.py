@@ -9,6 +9,7 @@ from fisherkit.arrays import FloatArray, IntArray, Rows
 from fisherkit.base import Transformer
 from fisherkit.runtime.budget import require_memory
 from fisherkit.runtime.context import current, using
+from fisherkit.runtime.eigensolver import eigenvectors_in_place
 from fisherkit.runtime.executors import thread_map
 from fisherkit.runtime.matrices import (
     CentredRows,
@@ -206,16 +207,12 @@ def _leading_eigenvectors(
 
     `noise` is the size of values that cancelled when the matrix was made.
     """
-    from scipy.linalg import eigh  # slow to import
-
-    # Entered again, since SciPy has a BLAS of its own to keep on one thread.
-    with using():
-        values, vectors = eigh(matrix.T, overwrite_a=True, check_finite=False, driver="evd")
+    values = eigenvectors_in_place(matrix)
     floor = 4 * np.finfo(np.float32).eps * (abs(values[-1]) + noise)
     kept = min(most, int(np.count_nonzero(values > floor)))
     if kept == 0:
         return np.zeros(1), np.zeros((len(matrix), 1), np.float32)
-    vectors = np.ascontiguousarray(vectors[:, ::-1][:, :kept])
+    vectors = np.ascontiguousarray(matrix[::-1][:kept].T)
     # An eigenvector's sign is arbitrary, and would differ from one LAPACK to another.
     vectors *= np.where(vectors.max(axis=0) >= -vectors.min(axis=0), np.float32(1), np.float32(-1))
     return values[::-1][:kept].astype(np.float64), vectors

@@ -38,7 +38,8 @@ _ROWS_FOR_SCALE = 4096
 _ROWS_PER_PASS = 512  # bounds the memory of wide hidden layers when predicting
 _UNCHECKED_SCHEDULE = (200, 300, 400)  # steps, for when no row can be held out
 _BIAS_RATE = 0.1  # every row pushes a bias the same way, so it is stiffer than a weight
-_LONGEST_GRADIENT = 0.5  # without a limit, one bad batch can wreck a deep network
+_LONGEST_GRADIENT = 0.25  # without a limit, one bad batch can wreck a deep network
+_MOST_DECAY = 1e-3
 _HISTORY = ("step", "epoch", "loss", "validation_score", "learning_rate")
 
 State = dict[str, Any]
@@ -57,7 +58,8 @@ class MLP(Head):
     hidden : the width of each hidden layer; () gives a linear classifier.
     dropout : the share of each layer's inputs that a step leaves out.
     learning_rate : the first step size.
-    momentum, weight_decay, batch_size : those of SGD.
+    momentum, batch_size : those of SGD.
+    weight_decay : by default 1 / n, as from a fixed prior on the weights, and at most 0.001.
     max_epochs : ends the search for a schedule; by default after 30 checks of the score.
     class_weight : None, "balanced", or a mapping from class to weight.
     schedule : the epoch at which each step size ends, such as another network's `schedule_`.
@@ -76,9 +78,9 @@ class MLP(Head):
         self,
         hidden: Sequence[int] = (1024,),
         dropout: float = 0.2,
-        learning_rate: float = 0.5,
+        learning_rate: float = 1.0,
         momentum: float = 0.9,
-        weight_decay: float = 1e-4,
+        weight_decay: float | None = None,
         batch_size: int = 128,
         max_epochs: int | None = None,
         class_weight: str | Mapping[Any, float] | None = None,
@@ -160,7 +162,8 @@ class MLP(Head):
         check_non_negative("dropout", self.dropout, below=1)
         check_positive("learning_rate", self.learning_rate)
         check_non_negative("momentum", self.momentum, below=1)
-        check_non_negative("weight_decay", self.weight_decay)
+        if self.weight_decay is not None:
+            check_non_negative("weight_decay", self.weight_decay)
         check_count("batch_size", self.batch_size)
         if self.max_epochs is not None:
             check_count("max_epochs", self.max_epochs)
@@ -270,10 +273,13 @@ class MLP(Head):
                 f"The network's training diverged. Give a learning_rate below {self.learning_rate}."
             )
         deltas = layers.backward(matrices, values, errors, masks)
+        decay = (
+            min(_MOST_DECAY, 1 / len(targets)) if self.weight_decay is None else self.weight_decay
+        )
         excess = layers.gradient_length(values, deltas) / _LONGEST_GRADIENT
         for layer, delta in enumerate(deltas):
             delta /= max(1.0, excess)
-            velocity, decay = state["velocities"][layer], self.weight_decay
+            velocity = state["velocities"][layer]
             layers.descend(
                 matrices[layer], velocity, values[layer], delta, rate, self.momentum, decay
             )

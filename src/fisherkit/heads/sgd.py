@@ -25,7 +25,7 @@ _BATCH_SIZE = 64
 _STRIP = 4096  # columns that one thread takes at a time
 _ROWS_FOR_MEAN = 2048
 _ROWS_TO_VISIT = 400_000
-_FEWEST_EPOCHS, _MOST_EPOCHS = 6, 20
+_FEWEST_EPOCHS, _MOST_EPOCHS = 6, 40
 _AVERAGED_PER_EPOCH = 32  # neighbouring iterates are too alike to repay a pass over the weights
 
 
