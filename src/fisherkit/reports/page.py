@@ -1,0 +1,62 @@
+"""What every report shares: one offline HTML file, in which users' text stays text."""
+
+import base64
+import io
+import math
+import os
+from collections.abc import Iterable
+from functools import cache
+from importlib.metadata import version
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from fisherkit.data.preparation import ImagePreparer
+from fisherkit.data.samples import Sample
+from fisherkit.reports.pictures import small_image
+from fisherkit.storage.atomic import atomic_output
+
+_THUMBNAIL_SIDE = 160
+_JPEG_QUALITY = 75
+
+
+def write_page(path: str | os.PathLike[str], template: str, title: str, **values: Any) -> None:
+    """Fill a template that extends base.html, and write it whole or not at all."""
+    page = _environment().get_template(template)
+    text = page.render(title=title, version=version("fisherkit"), **values)
+    with atomic_output(path) as temporary:
+        # A file's name may hold bytes that are not text.
+        temporary.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def thumbnails(
+    samples: Iterable[Sample], preparer: ImagePreparer, side: int = _THUMBNAIL_SIDE
+) -> list[str | None]:
+    """A data URI of each image as `preparer` reads it; None for a bag or an unreadable file."""
+    uris: list[str | None] = []
+    for sample in samples:
+        if (image := small_image(sample, preparer, side)) is None:
+            uris.append(None)
+            continue
+        image.save(file := io.BytesIO(), "JPEG", quality=_JPEG_QUALITY, optimize=True)
+        uris.append(f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}")
+    return uris
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("fisherkit.reports"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["percent"] = lambda value: _shown(value, ".1%")
+    environment.filters["decimal"] = lambda value: _shown(value, ".3f")
+    environment.filters["thousands"] = lambda value: _shown(value, ",")
+    return environment
+
+
+def _shown(value: float | None, form: str) -> str:
+    return "–" if value is None or math.isnan(value) else format(value, form)
