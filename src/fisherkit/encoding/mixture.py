@@ -13,7 +13,7 @@ from fisherkit.errors import InputError
 # A Gaussian is dropped when its posterior is under this share of the best one's.
 THRESHOLDS = {"soft": 1e-4, "hard": 1.0}
 # Few descriptors cannot average out what is dropped, and cost little to treat exactly.
-_FEW_DESCRIPTORS, _FINE_THRESHOLD = 1000, 1e-6
+FEW_DESCRIPTORS, FINE_THRESHOLD = 1000, 1e-6
 _BLOCK_ROWS = 1 << 16  # the kernel sums in float32
 
 
@@ -114,5 +114,5 @@ class Mixture:
 
 
 def _threshold(assignment: str, n_descriptors: int) -> float:
-    is_few = assignment == "soft" and n_descriptors < _FEW_DESCRIPTORS
-    return _FINE_THRESHOLD if is_few else THRESHOLDS[assignment]
+    is_few = assignment == "soft" and n_descriptors < FEW_DESCRIPTORS
+    return FINE_THRESHOLD if is_few else THRESHOLDS[assignment]
