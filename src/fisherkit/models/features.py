@@ -1,6 +1,7 @@
 """A data set's vectors: kept in the feature store, or streamed past once."""
 
 import logging
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -78,7 +79,9 @@ class Skipped:
 def identify(samples: Sequence[Sample]) -> list[bytes]:
     """What names each sample in a store: its content if there is a cache, else its row."""
     if current().cache is None:
-        return [row.to_bytes(16) for row in range(len(samples))]
+        # Scratch space lasts for the run, in which another data set may meet the same channels.
+        prefix = os.urandom(8)
+        return [prefix + row.to_bytes(8) for row in range(len(samples))]
     digests: list[bytes] = []
     with track("Identifying files", len(samples)) as advance:
         chunks = (samples[span] for span in spans(len(samples), SAMPLES_PER_TASK))
@@ -88,9 +91,9 @@ def identify(samples: Sequence[Sample]) -> list[bytes]:
     return digests
 
 
-def store_folder(n_bytes: int, purpose: str) -> Path | None:
+def store_folder(n_bytes: int, purpose: str, is_reusable: bool = True) -> Path | None:
     """Where a store of this size goes: the cache, memory (None) or scratch space."""
-    if (cache := current().cache) is not None:
+    if is_reusable and (cache := current().cache) is not None:
         return cache / "features"
     if n_bytes <= _IN_MEMORY_SHARE * current().memory:
         return None

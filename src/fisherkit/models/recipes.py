@@ -101,7 +101,8 @@ class Trainer:
         # Vectors on this machine's disk cannot travel, and one model is best given all threads.
         fitted: Iterator[Scorer] = (_fit_head(inputs, models[number]) for number in todo)
         if isinstance(inputs.vectors, np.ndarray) and len(todo) > 1:
-            fitted = distribute(_fit_head, inputs, [models[number] for number in todo])
+            light = replace(inputs, reduction=None)  # which may outweigh all the rest
+            fitted = distribute(_fit_head, light, [models[number] for number in todo])
         with track("Training heads", len(todo)) as advance:
             for number, head in zip(todo, fitted, strict=True):
                 places[number].save(head)
@@ -128,7 +129,9 @@ class Trainer:
         gram = (
             self.kernels.gram(recipe.weights, rows) if self.kernels.is_exact and uses_gram else None
         )
-        key = data.key and (data.key, recipe.weights, rows, targets.matrix, current().memory)
+        # Held-out labels and groups count too: they decide a network's schedule.
+        labels = data.targets.classes, data.targets.matrix, data.groups
+        key = data.key and (data.key, recipe.weights, rows, labels, current().memory)
         inputs = Inputs(None, vectors, targets, groups, None, gram, key or None)
         if recipe.is_reduced:
             inputs = self._reduce(inputs, recipe, len(rows))
@@ -196,7 +199,7 @@ def transform_rows(stage: Stage, rows: Rows | Array, key: Any) -> Rows | Array:
     width = stage.transform(RowSubset(rows, np.arange(1))).shape[1]
     names = [row.to_bytes(16) for row in range(n)]
     is_small = 2 * n * width <= _ARRAY_SHARE * current().memory
-    folder = store_folder(2 * n * width, "the reduced vectors") if key or not is_small else None
+    folder = store_folder(2 * n * width, "the reduced vectors", is_reusable=bool(key))
     # Without a key the store is this call's alone.
     name = digest_of(key, stage) if key else np.random.default_rng().bytes(16).hex()
     store = FeatureStore(folder, name, width)
