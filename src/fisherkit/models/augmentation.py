@@ -102,7 +102,7 @@ class _Pilot:
         self._settings = resolve("fast", settings.model_dump(include=_KEPT_SETTINGS), {"folds": 5})
         self._samples = [samples[row] for row in rows]
         self._digests = identify(self._samples)
-        fitting = choose_fitting_set(self._samples, self._digests, self._settings)
+        fitting = choose_fitting_set(self._samples, self._digests, self._settings, "pursuit")
         self._extractor = fit_extractor(fitting, self._settings)
         self._vectors: dict[str, FloatArray] = {}
         readable = rows[self._encode(ORIGINAL[0])]

@@ -1,5 +1,6 @@
 """From settings to fitted channels."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -27,6 +28,8 @@ from fisherkit.storage.objects import digest_of
 if TYPE_CHECKING:
     from fisherkit.settings import Settings
 
+logger = logging.getLogger("fisherkit")
+
 COLOUR = "lcs"
 ANYWHERE = "/anywhere"  # ends the name of a channel that ignores position
 
@@ -52,24 +55,29 @@ class FittingSet:
 
 
 def choose_fitting_set(
-    samples: Sequence[Sample], digests: list[bytes], settings: "Settings"
+    samples: Sequence[Sample], digests: list[bytes], settings: "Settings", purpose: str = "model"
 ) -> FittingSet:
     """A random subset, with a fitted preparer.
 
-    With a cache, an earlier run's subset is used again while it still represents the collection,
-    so that adding or changing some images leaves the vectors of the others valid.
+    With a cache, an earlier subset for this `purpose` is used again while it still represents the
+    collection, so that adding or changing some images leaves the vectors of the others valid.
     """
     rng = np.random.default_rng(settings.seed)
     rows = np.sort(rng.permutation(len(samples))[: settings.mixture_images]).tolist()
     key = ""
     if current().cache is not None:
         checkpoint: Checkpoint[list[Any]] = Checkpoint(
-            ("fitting sets", settings.seed, settings.mixture_images)
+            ("fitting sets", purpose, settings.seed, settings.mixture_images)
         )
         earlier, row_of = checkpoint.load() or [], {d: row for row, d in enumerate(digests)}
         for n_samples, names in earlier:
             found = [row_of[name] for name in map(bytes, names) if name in row_of]
             if len(found) >= _KEPT_SHARE * len(names) and len(samples) <= 2 * n_samples:
+                if purpose == "model" and [*map(bytes, names)] != [digests[row] for row in rows]:
+                    logger.info(
+                        "The images have changed a little. The cached encoder is kept, so that "
+                        "their vectors stay valid; an empty cache would fit a new one."
+                    )
                 rows = found
                 break
         else:
@@ -101,17 +109,19 @@ def plan_channels(settings: "Settings", preparer: ImagePreparer) -> list[FisherC
 
     if preparer.holds_bags_:
         return [channel("bags", OwnDescriptors(), settings.descriptor_dimensions, False, False)]
-    grid = PatchGrid(settings.step, settings.cell, settings.scales)
+    # A file records what is shared, and channels from the cache share nothing; so neither do these.
+    grid = partial(PatchGrid, settings.step, settings.cell, settings.scales)
     position, channels = bool(settings.position), []
     for name in settings.features:
         if name.lower() == "sift":
-            sift, dimensions = DenseSift(grid, settings.min_contrast), settings.sift_dimensions
+            sift, dimensions = DenseSift(grid(), settings.min_contrast), settings.sift_dimensions
             channels.append(channel("sift", sift, dimensions, position, settings.pyramid))
             if settings.position == "auto":
+                sift = DenseSift(grid(), settings.min_contrast)
                 channels.append(channel(f"sift{ANYWHERE}", sift, dimensions + 3, False, False))
         elif name.lower() == COLOUR:
             if preparer.n_bands_ > 1 or len(settings.features) == 1:
-                colour, dimensions = ColourStatistics(grid), settings.colour_dimensions
+                colour, dimensions = ColourStatistics(grid()), settings.colour_dimensions
                 channels.append(channel(COLOUR, colour, dimensions, position, False))
         else:
             raise InputError(f"There are no features named {name!r}. Choose among sift and lcs.")

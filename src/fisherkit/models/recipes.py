@@ -152,9 +152,8 @@ class Trainer:
                 settings.outputs, recipe.C, settings.whitening, settings.seed
             )
             key = inputs.key and (inputs.key, digest_of(stage), inputs.groups)
-            fit = partial(
-                stage.fit_transform, X, inputs.targets, groups=inputs.groups, gram=inputs.gram
-            )
+            y = _unshared(inputs.targets)
+            fit = partial(stage.fit_transform, X, y, groups=inputs.groups, gram=inputs.gram)
             reduced, stage = remember((key,), lambda: (fit().astype(np.float16), stage))
             return replace(inputs, reduction=stage, vectors=reduced, gram=None, key=key)
         name = tuple(recipe.weights.items())
@@ -212,8 +211,13 @@ def transform_rows(stage: Stage, rows: Rows | Array, key: Any) -> Rows | Array:
     return store.rows(names).read(np.arange(n)) if is_small else store.rows(names)
 
 
+def _unshared(targets: Targets) -> Targets:
+    # A file records what is shared, and a stage from the cache or a worker shares nothing.
+    return replace(targets, classes=targets.classes.copy())
+
+
 def _fit_head(inputs: Inputs, head: Any) -> Scorer:
-    X, y, key = inputs.vectors, inputs.targets, inputs.key
+    X, y, key = inputs.vectors, _unshared(inputs.targets), inputs.key
     if isinstance(head, MLP):
         return head.fit(
             X, y, groups=inputs.groups, validation=inputs.validation, checkpoint_key=key
