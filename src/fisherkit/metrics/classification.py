@@ -13,7 +13,12 @@ from fisherkit.metrics.precision import mean_average_precision
 
 
 def top_k_accuracy(indices: ArrayLike, scores: ArrayLike, k: int) -> float:
-    """Share of the class `indices` (n,) that are among the `k` best of their `scores` (n, C).
+    """Share of the class `indices` (n,) that are among the `k` best of their `scores` (n, C)."""
+    return float(np.mean(is_in_top_k(indices, scores, k)))
+
+
+def is_in_top_k(indices: ArrayLike, scores: ArrayLike, k: int) -> Array:
+    """(n,) whether each of the class `indices` is among the `k` best of its row of `scores`.
 
     Of equal scores the earlier class comes first, as in a prediction.
     """
@@ -21,7 +26,7 @@ def top_k_accuracy(indices: ArrayLike, scores: ArrayLike, k: int) -> float:
     true_scores = scores[np.arange(len(scores)), indices][:, None]
     is_earlier = np.arange(scores.shape[1]) < indices[:, None]
     n_ahead = ((scores > true_scores) | ((scores == true_scores) & is_earlier)).sum(axis=1)
-    return float(np.mean((n_ahead < k) & (indices >= 0)))
+    return (n_ahead < k) & (indices >= 0)
 
 
 def mean_class_accuracy(labels: ArrayLike, predicted: ArrayLike) -> float:

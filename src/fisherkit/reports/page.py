@@ -6,7 +6,6 @@ import math
 import os
 from collections.abc import Iterable
 from functools import cache
-from importlib.metadata import version
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -23,7 +22,7 @@ _JPEG_QUALITY = 75
 def write_page(path: str | os.PathLike[str], template: str, title: str, **values: Any) -> None:
     """Fill a template that extends base.html, and write it whole or not at all."""
     page = _environment().get_template(template)
-    text = page.render(title=title, version=version("fisherkit"), **values)
+    text = page.render(title=title, **values)
     with atomic_output(path) as temporary:
         # A file's name may hold bytes that are not text.
         temporary.write_text(text, encoding="utf-8", errors="backslashreplace")

@@ -1,0 +1,63 @@
+"""Confidence intervals for measures between 0 and 1, resampling whole groups."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import stdtrit
+
+from fisherkit.arrays import Array, IntArray
+
+_RESAMPLES = 200  # enough for a standard error, to within 5% of itself
+_LEVEL = 0.95
+
+
+class Estimate(NamedTuple):
+    """A measure and its 95% interval, whose ends are NaN if there is one unit only."""
+
+    value: float
+    low: float
+    high: float
+
+
+def units_of(groups: Array | None, n_rows: int) -> IntArray:
+    """(n,) each row's group as a number from 0; without groups every row is a unit of its own."""
+    return np.arange(n_rows) if groups is None else np.unique(groups, return_inverse=True)[1]
+
+
+def estimate(
+    measure: Callable[[IntArray], ArrayLike], units: IntArray, n_units: ArrayLike | None = None
+) -> list[Estimate]:
+    """The k values that `measure` gives for a list of rows, each with its interval.
+
+    That is Wilson's interval for the number of independent trials that would vary as much as the
+    measure does over bootstrap resamples of the `units` (n,). Unlike the resamples' percentiles,
+    it has a width when every answer is right: the units then count as the trials.
+    `n_units` (k,) says how many units each value rests on, if not on all. NaN is undefined.
+    """
+    rows, total = np.arange(len(units)), int(units.max()) + 1
+    values = np.atleast_1d(np.asarray(measure(rows), np.float64))
+    rng = np.random.default_rng(0)
+    draws = (
+        np.bincount(rng.integers(total, size=total), minlength=total) for _ in range(_RESAMPLES)
+    )
+    resampled = np.array([np.atleast_1d(measure(rows.repeat(drawn[units]))) for drawn in draws])
+    variances = np.ma.masked_invalid(resampled).var(axis=0).filled(0)
+    counts = np.broadcast_to(total if n_units is None else n_units, values.shape)
+    return [_wilson(*map(float, each)) for each in zip(values, variances, counts, strict=True)]
+
+
+def _wilson(value: float, variance: float, n_units: float) -> Estimate:
+    if n_units < 2 or np.isnan(value):
+        return Estimate(value, np.nan, np.nan)
+    if variance > 1e-15 and 0 < value < 1:
+        # Few units make the variance both too small and uncertain: hence n − 1, and Student's t.
+        trials = value * (1 - value) / variance * (n_units - 1) / n_units
+        quantile = stdtrit(n_units - 1, (1 + _LEVEL) / 2)
+    else:
+        trials, quantile = n_units, stdtrit(np.inf, (1 + _LEVEL) / 2)
+    pull = quantile**2 / trials
+    centre = (value + pull / 2) / (1 + pull)
+    half = np.sqrt(pull * value * (1 - value) + pull**2 / 4) / (1 + pull)
+    return Estimate(value, float(max(centre - half, 0)), float(min(centre + half, 1)))
