@@ -2,9 +2,9 @@
 
 #include "bindings.h"
 #include "colour.h"
+#include "halves.h"
 #include "resize.h"
 #include "sift.h"
-#include "widen.h"
 
 namespace fisherkit {
 namespace {
@@ -52,8 +52,13 @@ void widen_rows(nb::ndarray<const uint16_t, nb::ndim<2>, nb::device::cpu> halves
   require(halves.shape(1) == 1 || halves.stride(1) == 1, "rows must be contiguous");
   const Index rows = out.shape(0), columns = out.shape(1);
   for (Index row = 0; row < rows; ++row) {
-    widen(halves.data() + row * halves.stride(0), columns, out.data() + row * columns);
+    halves.halves.data() + row * halves.stride(0), columns, out.data() + row * columns);
   }
+}
+
+void narrow_rows(Input<float, 2> floats, Output<uint16_t, 2> out) {
+  require(floats.shape(0) == out.shape(0) && floats.shape(1) == out.shape(1), "shapes must agree");
+  narrow(floats.data(), floats.size(), out.data());
 }
 
 }  // namespace
@@ -69,6 +74,7 @@ void bind_images(nb::module_& module) {
              "projection"_a.none(), "out"_a.noconvert(), ReleaseGil());
   module.def("colour_statistics", &describe_colour, "planes"_a, "step"_a, "cell"_a,
              "projection"_a.none(), "out"_a.noconvert(), ReleaseGil());
+  module.def("narrow", &narrow_rows, "floats"_a, "out"_a.noconvert(), ReleaseGil());
   module.def("widen", &widen_rows, "halves"_a, "out"_a.noconvert(), ReleaseGil());
 }
 

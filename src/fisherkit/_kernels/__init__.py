@@ -36,3 +36,10 @@ def widen(halves: FloatArray) -> FloatArray:
     floats = np.empty(halves.shape, np.float32)
     native.widen(halves.view(np.uint16), floats)
     return floats
+
+
+def narrow(floats: FloatArray) -> FloatArray:
+    """A float32 matrix, rounded to float16."""
+    halves = np.empty(floats.shape, np.float16)
+    native.narrow(floats, halves.view(np.uint16))
+    return halves
