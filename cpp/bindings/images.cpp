@@ -52,7 +52,7 @@ void widen_rows(nb::ndarray<const uint16_t, nb::ndim<2>, nb::device::cpu> halves
   require(halves.shape(1) == 1 || halves.stride(1) == 1, "rows must be contiguous");
   const Index rows = out.shape(0), columns = out.shape(1);
   for (Index row = 0; row < rows; ++row) {
-    halves.halves.data() + row * halves.stride(0), columns, out.data() + row * columns);
+    widen(halves.data() + row * halves.stride(0), columns, out.data() + row * columns);
   }
 }
 

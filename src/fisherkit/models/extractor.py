@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fisherkit._kernels import narrow
 from fisherkit.arrays import FloatArray, IntArray
 from fisherkit.data.preparation import ImagePreparer
 from fisherkit.data.samples import Sample
@@ -108,7 +109,7 @@ def _encode_task(extractor: Extractor, task: Task) -> Encoded:
                 scenes.append(Scene(content, row, int(task.folds[i])))
         if scenes:
             for output, mean in _mean_vectors(extractor, scenes, task.outputs).items():
-                vectors[output][len(rows) : len(rows) + len(scenes)] = mean
+                vectors[output][len(rows) : len(rows) + len(scenes)] = narrow(mean)
             rows += [scene.row for scene in scenes]
     kept = {output: values[: len(rows)] for output, values in vectors.items()}
     return Encoded(np.array(rows, np.intp), kept, errors, notes)

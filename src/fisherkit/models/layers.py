@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from fisherkit._kernels import narrow
 from fisherkit.arrays import FloatArray, Rows
 from fisherkit.descriptors.scenes import Scene
 from fisherkit.encoding.fisher import unit_rows
@@ -78,7 +79,7 @@ class FrozenChannel:
         blocks: dict[str, Block] = {}
         for number, channel in enumerate(self.extractor.channels):
             # Rounded as in the store, so that the layer sees what it was trained on.
-            vectors = channel.encode(scenes).astype(np.float16)
+            vectors = narrow(channel.encode(scenes))
             blocks |= {
                 name: Block(vectors, at) for name, at in self.extractor.columns(number).items()
             }
