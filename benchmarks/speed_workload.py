@@ -1,0 +1,125 @@
+"""The images and the encoder that the speed benchmark shares, and how it takes a time."""
+
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+import fisherkit as fk
+from fisherkit.arrays import FloatArray
+from fisherkit.data.samples import Picture, as_samples
+from fisherkit.descriptors.scenes import Scene
+from fisherkit.encoding.channel import FisherChannel, join_patches
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """The paper's sizes, and how much is timed."""
+
+    n_components: int = 1024
+    images: int = 6
+    rounds: int = 3
+    folder: int = 128
+    encoder_descriptors: int = 256_000
+    mixture_descriptors: int = 1_000_000
+    peer_descriptors: int = 20_000
+    width: int = 4096
+    classes: int = 1000
+    batches: int = 8
+    network_batch: int = 4
+
+
+PAPER = Sizes()
+TINY = Sizes(16, 1, 1, 8, 4000, 8000, 2000, 64, 10, 8, 1)
+
+
+@dataclass(frozen=True)
+class Workload:
+    data: Path
+    work: Path
+    sizes: Sizes
+
+    @cached_property
+    def paths(self) -> list[Path]:
+        """Colour photos of just under 100K pixels, which no contender has to shrink."""
+        found = []
+        for path in sorted((self.data / "voc2007").rglob("*.jpg")):
+            with Image.open(path) as image:
+                if image.mode == "RGB" and 98_000 < image.width * image.height <= 100_000:
+                    found.append(path)
+            if len(found) == 2 * self.sizes.folder:
+                return found
+        sys.exit(f"{self.data / 'voc2007'} has too few photos of 98,000 to 100,000 pixels.")
+
+    @property
+    def folder(self) -> list[Path]:
+        """The photos that the encoder has not seen."""
+        return self.paths[: self.sizes.folder]
+
+    @property
+    def images(self) -> list[Path]:
+        return self.folder[: self.sizes.images]
+
+    @cached_property
+    def encoder(self) -> fk.ImageEncoder:
+        settings = {"mixture_descriptors": self.sizes.encoder_descriptors, "colour_weight": 0.5}
+        encoder = fk.ImageEncoder(
+            n_components=self.sizes.n_components, settings=settings, n_jobs=-1, cache=self.work
+        )
+        return encoder.fit(self.paths[self.sizes.folder :]).set_params(n_jobs=1, cache=None)
+
+    @property
+    def channels(self) -> Sequence[FisherChannel]:
+        return self.encoder.extractor_.channels
+
+    @cached_property
+    def bags(self) -> list[list[FloatArray]]:
+        """For each image and channel, the descriptors as the mixture sees them."""
+        scenes = (Scene(self.read(path)) for path in self.images)
+        return [[descriptors_of(channel, scene) for channel in self.channels] for scene in scenes]
+
+    def read(self, path: Path) -> Picture:
+        return self.encoder.extractor_.preparer.prepare(as_samples([path])[0])
+
+
+def descriptors_of(channel: FisherChannel, scene: Scene) -> FloatArray:
+    return join_patches(list(channel.patches(scene))).descriptors
+
+
+def race(
+    contenders: Mapping[str, Callable[[Any], Any]], items: Sequence[Any], rounds: int
+) -> tuple[dict[str, float], dict[str, list[Any]]]:
+    """Each contender's milliseconds for an item, and its outputs.
+
+    The contenders take turns on every item. A time is the mean over items of the best round.
+    """
+    seconds = {name: np.full(len(items), np.inf) for name in contenders}
+    outputs: dict[str, list[Any]] = {name: [None] * len(items) for name in contenders}
+    for _ in range(rounds):
+        for number, item in enumerate(items):
+            for name, contender in contenders.items():
+                started = time.perf_counter()
+                output = contender(item)
+                seconds[name][number] = min(seconds[name][number], time.perf_counter() - started)
+                outputs[name][number] = output
+    return {name: round(1000 * float(each.mean()), 3) for name, each in seconds.items()}, outputs
+
+
+def agreement(name: str, ours: Any, theirs: Any, least: float) -> float:
+    """The lowest cosine between matching vectors. The run ends if it is under `least`."""
+    lowest = float(np.min([cosines(a, b).mean() for a, b in zip(ours, theirs, strict=True)]))
+    if not lowest >= least:
+        sys.exit(f"{name} and fisherkit disagree: cosine {lowest:.6f}, under {least}.")
+    return round(lowest, 7)
+
+
+def cosines(first: FloatArray, second: FloatArray) -> FloatArray:
+    """Along the last axis."""
+    first, second = np.asarray(first, np.float64), np.asarray(second, np.float64)
+    return np.vecdot(first, second) / np.sqrt(np.vecdot(first, first) * np.vecdot(second, second))
