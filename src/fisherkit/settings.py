@@ -99,6 +99,7 @@ class Settings(BaseModel):
 
     # With PyTorch
     fuse: str | None = None
+    token_components: Count = 32
     finetune: bool = False
     finetune_epochs: Count = 10
 

@@ -21,6 +21,7 @@ from fisherkit.encoding.channel import Channel, FisherChannel
 from fisherkit.errors import InputError
 from fisherkit.models.blocks import Weights, normalised
 from fisherkit.models.extractor import Extractor
+from fisherkit.models.pretrained import Backbone, PooledChannel, TokenChannel
 from fisherkit.runtime.checkpoints import Checkpoint, remember
 from fisherkit.runtime.context import current
 from fisherkit.storage.objects import digest_of
@@ -124,28 +125,37 @@ def plan_channels(settings: "Settings", preparer: ImagePreparer) -> list[FisherC
                 colour, dimensions = ColourStatistics(grid()), settings.colour_dimensions
                 channels.append(channel(COLOUR, colour, dimensions, position, False))
         else:
-            raise InputError(f"There are no features named {name!r}. Choose among sift and lcs.")
+            channels.append(TokenChannel.planned(name, settings, preparer))
     return channels
+
+
+def plan_fused(settings: "Settings", preparer: ImagePreparer) -> list[Channel]:
+    """The channel of the pretrained network to fuse with, if any. It needs no fitting."""
+    return [] if settings.fuse is None else [PooledChannel.planned(settings.fuse, preparer)]
 
 
 def check_features(settings: "Settings") -> None:
     """Refuse a mistyped name before any work."""
-    for name in settings.features:
-        if name.lower() not in ("sift", COLOUR) and "/" not in name and not Path(name).is_dir():
+    networks = [name for name in settings.features if name.lower() not in ("sift", COLOUR)]
+    for name in networks:
+        if "/" not in name and not Path(name).is_dir():
             raise InputError(
                 f"There are no features named {name!r}. Choose among sift, lcs and the name or "
                 "folder of a pretrained network, such as facebook/dinov2-small."
             )
+    for name in networks if settings.fuse is None else [*networks, settings.fuse]:
+        Backbone.named(name)
 
 
 def fit_extractor(fitting: FittingSet, settings: "Settings") -> Extractor:
     """Fit each unsupervised channel, or take it from the cache."""
     source = fitting.source
+    fused = plan_fused(settings, source.preparer)
     channels = [
         remember((fitting.key, source.preparer, channel), partial(channel.fit, source))
         for channel in plan_channels(settings, source.preparer)
     ]
-    return Extractor(source.preparer, tuple(channels))
+    return Extractor(source.preparer, (*channels, *fused))
 
 
 def n_fisher_layers(settings: "Settings") -> int:

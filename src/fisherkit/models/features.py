@@ -16,6 +16,7 @@ from fisherkit.encoding.channel import FisherChannel
 from fisherkit.errors import InputError, UnreadableSampleError
 from fisherkit.models.blocks import Block, Blocks
 from fisherkit.models.extractor import SAMPLES_PER_TASK, Encoded, Extractor, Output, Task, Views
+from fisherkit.models.pretrained import PooledChannel
 from fisherkit.runtime.budget import require_disk, require_memory
 from fisherkit.runtime.context import current, scratch_folder
 from fisherkit.runtime.executors import thread_map
@@ -124,7 +125,9 @@ def store_features(
         for output in outputs
     }
     names = [
-        digests if isinstance(channel, FisherChannel) else _with_folds(digests, folds)
+        digests
+        if isinstance(channel, FisherChannel | PooledChannel)
+        else _with_folds(digests, folds)
         for channel in extractor.channels
     ]
     is_missing = np.zeros((len(samples), len(outputs)), bool)

@@ -13,7 +13,13 @@ from fisherkit.data.targets import POSITIVE, Targets, as_targets
 from fisherkit.errors import InputError
 from fisherkit.heads.head import training_weights
 from fisherkit.models.augmentation import choose_views
-from fisherkit.models.channels import choose_fitting_set, deepen, fit_extractor, n_fisher_layers
+from fisherkit.models.channels import (
+    choose_fitting_set,
+    deepen,
+    fit_extractor,
+    n_fisher_layers,
+    plan_fused,
+)
 from fisherkit.models.extractor import ORIGINAL, Extractor, Views
 from fisherkit.models.features import Skipped, identify, store_features
 from fisherkit.models.needs import check_needs
@@ -76,7 +82,9 @@ def prepare(
         check_needs(settings, fitting.source.preparer, len(samples), len(targets.classes))
         extractor = fit_extractor(fitting, settings)
     else:
-        extractor = frozen
+        fused = plan_fused(settings, frozen.preparer)
+        new = [channel for channel in fused if channel.name not in frozen.blocks]
+        extractor = Extractor(frozen.preparer, (*frozen.channels, *new))
     cross_folds = np.full(len(samples), -1)
     if extractor.preparer.holds_bags_:
         _check_bag_settings(settings)
@@ -129,7 +137,6 @@ def _check_bag_settings(settings: "Settings") -> None:
     needs_pixels = {
         "The Fisher network": settings.arch == "fishnet",
         "Augmentation": settings.augment in ("flip", "standard") or bool(settings.views),
-        "Fusion with a pretrained network": settings.fuse is not None,
     }
     for name, is_asked_for in needs_pixels.items():
         if is_asked_for:

@@ -13,10 +13,12 @@ from fisherkit.models.blocks import WeightedBlocks, normalised
 from fisherkit.models.branch import Branch
 from fisherkit.models.extractor import Extractor
 from fisherkit.models.features import subset
+from fisherkit.models.fusion import Candidate, on_common_rows, try_fusions
 from fisherkit.models.layers import Embedding, HiddenLayer
 from fisherkit.models.preparation import Prepared
+from fisherkit.models.pretrained import pooled_block
 from fisherkit.models.recipes import LINEAR_HEADS, Trainer
-from fisherkit.models.selection import Trial, refit, try_heads
+from fisherkit.models.selection import Trial, try_heads
 from fisherkit.models.validation import HeldOut, TrainingSet
 from fisherkit.runtime.progress import notice_once
 
@@ -40,20 +42,26 @@ class Trained:
 def train(prepared: Prepared, settings: "Settings") -> Trained:
     """Choose the branch, fit it on all training rows and calibrate it on held-out scores."""
     data, extractor = prepared.data, prepared.extractor
-    trainer = Trainer(data, settings)
-    trials = try_heads(trainer, list(extractor.blocks))
-    best = trials[0]
+    candidates = _compare(Trainer(data, settings), list(extractor.blocks))
+    chosen = next(iter(candidates.values()))
+    best, held_out = chosen.parts[0].trial, chosen.held_out
     if settings.ensemble > 1 and best.recipe.head in LINEAR_HEADS:
         notice_once("A linear head is the same from every seed, so the ensemble has one member.")
-    branches = (refit(trainer, best),)
-    # On the rows that all of them held out, so that the scores can be compared.
-    rows = min((trial.held_out.rows for trial in trials), key=len)
-    candidates = {trial.recipe.head: trial.held_out.within(rows).score for trial in trials}
+    branches = chosen.refit()
+    compared = on_common_rows([each.held_out for each in candidates.values()])
+    scores = {name: each.score for name, each in zip(candidates, compared, strict=True)}
 
-    layers = name_layers(branches[0], extractor, data, settings)
+    layers = name_layers(branches[0], extractor, data, settings) | {"fv": Embedding(chosen.weights)}
     used = {name for layer in layers.values() for name in layer.weights}
-    summary = summarise(best, best.held_out, candidates, prepared)
-    return Trained(extractor.keeping(used), branches, best.held_out.calibration, layers, summary)
+    summary = summarise(best, held_out, scores, prepared) | {"weights": chosen.weights}
+    return Trained(extractor.keeping(used), branches, held_out.calibration, layers, summary)
+
+
+def _compare(trainer: Trainer, blocks: list[str]) -> dict[str, Candidate]:
+    """What the settings leave open, the best first."""
+    if trainer.settings.fuse is not None and len(blocks) > 1:
+        return try_fusions(trainer, blocks, pooled_block(trainer.settings.fuse))
+    return {trial.recipe.head: Candidate.of(trainer, trial) for trial in try_heads(trainer, blocks)}
 
 
 def summarise(

@@ -5,6 +5,7 @@ classes are ever built on loading, and each is imported when first needed.
 """
 
 KINDS: dict[str, str] = {
+    "backbone": "fisherkit.models.pretrained:Backbone",
     "bag-of-words": "fisherkit.encoding.bags:BagOfWords",
     "branch": "fisherkit.models.branch:Branch",
     "calibration": "fisherkit.heads.calibration:Calibration",
@@ -28,10 +29,12 @@ KINDS: dict[str, str] = {
     "mlp": "fisherkit.heads.mlp:MLP",
     "own-descriptors": "fisherkit.descriptors.patches:OwnDescriptors",
     "patch-grid": "fisherkit.descriptors.grid:PatchGrid",
+    "pooled-channel": "fisherkit.models.pretrained:PooledChannel",
     "product-quantiser": "fisherkit.encoding.quantiser:ProductQuantiser",
     "projection": "fisherkit.encoding.projection:Projection",
     "random-features": "fisherkit.heads.kernel_maps:RandomFeatures",
     "supervised-reduction": "fisherkit.heads.reduction:SupervisedReduction",
+    "token-channel": "fisherkit.models.pretrained:TokenChannel",
     "vlad": "fisherkit.encoding.bags:VLAD",
     "whitening": "fisherkit.encoding.whitening:Whitening",
 }
