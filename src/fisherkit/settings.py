@@ -2,17 +2,32 @@
 
 import difflib
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from numbers import Integral
+from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from fisherkit.errors import InputError
 
 
 def _as_list(value: Any) -> Any:
     if isinstance(value, str):
-        return [part.strip() for part in value.strip(" []()").split(",") if part.strip()]
-    return [value] if isinstance(value, int) else value
+        parts = (part.strip(" \"'") for part in value.strip(" []()").split(","))
+        return [] if _is_none(value) else [part for part in parts if part]
+    return [value] if isinstance(value, Integral) else value
+
+
+def _is_none(value: Any) -> bool:
+    return _lower(value) == "none" if isinstance(value, str) else False
 
 
 def _lower(value: Any) -> Any:
@@ -47,7 +62,7 @@ class Settings(BaseModel):
     cell: Annotated[int, Field(ge=2, le=64)] = 6
     scales: Annotated[int, Field(ge=1, le=16)] = 5
     min_contrast: Annotated[float, Field(ge=0)] = 0.005
-    sift_dimensions: Count = 77
+    sift_dimensions: Annotated[int, Field(gt=0, le=128)] = 77
     colour_dimensions: Count = 45
     descriptor_dimensions: Count = 128
     position: Annotated[Literal["auto"], AnyCase] | bool = True
@@ -103,6 +118,19 @@ class Settings(BaseModel):
     finetune: bool = False
     finetune_epochs: Count = 10
 
+    @field_validator("*", mode="before")
+    @classmethod
+    def _check_spelling(cls, value: Any, info: ValidationInfo) -> Any:
+        field = cls.model_fields[str(info.field_name)]
+        if isinstance(value, bool) and not cls._takes(field.annotation, bool):
+            raise ValueError("it is not a switch")  # and true would pass for the number 1
+        # Neither TOML nor a shell can write None.
+        return None if _is_none(value) and cls._takes(field.annotation, type(None)) else value
+
+    @staticmethod
+    def _takes(annotation: Any, kind: type) -> bool:
+        return annotation is kind or kind in get_args(annotation)
+
     @model_validator(mode="after")
     def _check_combination(self) -> "Settings":
         if self.solver == "dual" and self.quantise is True:
@@ -153,19 +181,32 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 
 def resolve(preset: str, *overrides: Mapping[str, Any] | None) -> Settings:
-    """The preset's settings, overridden by each mapping in turn."""
+    """The preset's settings, overridden by each mapping in turn.
+
+    The result's `model_fields_set` names the overridden ones.
+    """
     name = str(preset).strip().lower()
     if name not in PRESETS:
         raise InputError(f"There is no preset {preset!r}. Choose among {', '.join(PRESETS)}.")
-    values = dict(PRESETS[name])
+    given: dict[str, Any] = {}
     for override in overrides:
         if not isinstance(override, Mapping | None):
             raise InputError(f"settings is {override!r}. Give a dict, such as {{'step': 8}}.")
-        values |= {known_key(key): value for key, value in (override or {}).items()}
+        given |= with_known_keys(override or {})
+    values = PRESETS[name] | given
     try:
-        return Settings(**values)
+        return Settings.model_construct(set(given), **dict(Settings(**values)))
     except ValidationError as error:
         raise InputError(_explain(error, values)) from None
+
+
+def with_known_keys(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The values by their settings' proper names, of which none may come twice."""
+    spellings: dict[str, str] = {}
+    for key in values:
+        if (first := spellings.setdefault(known_key(key), key)) != key:
+            raise InputError(f"{first!r} and {key!r} are the same setting. Keep one.")
+    return {name: values[key] for name, key in spellings.items()}
 
 
 def known_key(key: str) -> str:
@@ -184,7 +225,8 @@ def _explain(error: ValidationError, values: Mapping[str, Any]) -> str:
     if not first["loc"]:
         return f"The settings conflict: {first['msg'].removeprefix('Value error, ')}."
     key = str(first["loc"][0])
-    wanted = (each["msg"] for each in error.errors() if each["loc"][:1] == (key,))
+    faults = (each["msg"] for each in error.errors() if each["loc"][:1] == (key,))
+    wanted = (text.removeprefix("Value error, ") for text in faults)
     remedy = "; or ".join(
         dict.fromkeys(text.replace("Input should", "it should") for text in wanted)
     )

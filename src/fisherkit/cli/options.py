@@ -124,17 +124,18 @@ class SettingOptions:
         from fisherkit.settings import known_key, resolve
 
         values = {} if self.config is None else _read_config(self.config)
-        presets = [values.pop(key) for key in list(values) if key.lower() == "preset"]
-        values = {known_key(key): value for key, value in values.items()}
+        preset = values.pop("preset", "default")
         for text in self.set or []:
             key, equals, value = text.partition("=")
             if not equals:
                 raise InputError(f"--set {text} has no value. Write it as --set {text}=VALUE.")
-            is_none = value.strip().lower() == "none" and known_key(key) != "augment"
-            values[known_key(key)] = None if is_none else value.strip()
+            if _is_preset(key):
+                preset = value.strip()
+            else:
+                values[known_key(key)] = value.strip()
         flags |= {"features": self.features, "seed": self.seed}
         values |= {key: value for key, value in flags.items() if value is not None}
-        preset = self.preset or next(iter(presets), "default")
+        preset = preset if self.preset is None else self.preset
         checked = resolve(preset, values)
         return {"preset": preset, "settings": checked.model_dump(include={*values})}
 
@@ -198,9 +199,20 @@ def expand_groups(command: Callable[..., None]) -> Callable[..., None]:
     return expanded
 
 
+def _is_preset(key: str) -> bool:
+    return key.strip().lower() == "preset"
+
+
 def _read_config(path: Path) -> dict[str, Any]:
+    """The file's settings by their proper names, and its `preset` if it has one."""
+    from fisherkit.settings import with_known_keys
+
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        preset = {"preset": values.pop(key) for key in list(values) if _is_preset(key)}
+        return preset | with_known_keys(values)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
     except OSError as error:
         raise InputError(f"Cannot open {path}: {error.strerror}. Check the path.") from error
     except UnicodeDecodeError as error:
