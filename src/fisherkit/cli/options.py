@@ -161,6 +161,7 @@ class ModelOptions:
     def classifier(self, settings: SettingOptions, images: ImageOptions) -> "ImageClassifier":
         """The unfitted classifier that the options describe."""
         from fisherkit.models.classifier import ImageClassifier
+        from fisherkit.models.model import as_model
 
         arguments = settings.arguments(
             arch=self.arch,
@@ -172,7 +173,7 @@ class ModelOptions:
             finetune=self.finetune or None,
             max_pixels=images.max_pixels,
         )
-        encoder = None if self.encoder is None else images.open_model(self.encoder)
+        encoder = None if self.encoder is None else as_model(self.encoder)
         return ImageClassifier(encoder=encoder, layer=self.layer, strict=images.strict, **arguments)
 
 
@@ -209,8 +210,8 @@ def _read_config(path: Path) -> dict[str, Any]:
 
     try:
         values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        preset = {"preset": values.pop(key) for key in list(values) if _is_preset(key)}
-        return preset | with_known_keys(values)
+        presets = [("preset", values.pop(key)) for key in list(values) if _is_preset(key)]
+        return dict(presets) | with_known_keys(values)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
     except OSError as error:

@@ -36,7 +36,7 @@ ANYWHERE = "/anywhere"  # ends the name of a channel that ignores position
 
 _USUAL_COLOUR_WEIGHT = 0.2
 _KEPT_SHARE = 0.75
-_NETWORK_ARGUMENTS = {
+NETWORK_ARGUMENTS = {
     "fisher_layers": "n_layers",
     "windows": "windows",
     "projection": "projection",
@@ -176,7 +176,7 @@ def deepen(
 
     first, *others = extractor.channels
     assert isinstance(first, FisherChannel)
-    given = {name: getattr(settings, key) for key, name in _NETWORK_ARGUMENTS.items()}
+    given = {name: getattr(settings, key) for key, name in NETWORK_ARGUMENTS.items()}
     arguments = {name: value for name, value in given.items() if value is not None}
     network = FisherNetworkChannel(first, random_state=settings.seed, **arguments)
     key = (extractor.preparer, network, b"".join(digests), targets.matrix, folds, current().memory)

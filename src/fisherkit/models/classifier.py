@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Self
 
@@ -153,7 +154,8 @@ class ImageClassifier(ImageModel, Classifier):
             )
         skipped = Skipped(self.strict)
         with self._running():
-            prepared = prepare(training, held, settings, self._frozen_layers(settings), skipped)
+            frozen, settings = self._frozen_layers(settings)
+            prepared = prepare(training, held, settings, frozen, skipped)
             trained = train(prepared, settings)
         skipped.report(len(prepared.samples) + skipped.count)
 
@@ -198,12 +200,19 @@ class ImageClassifier(ImageModel, Classifier):
             scores = sum(branch.share * branch.class_scores(views) for branch in self.branches_)
             yield rows, self.calibration_.probabilities(scores)
 
-    def _frozen_layers(self, settings: "Settings") -> Extractor | None:
+    def _frozen_layers(self, settings: "Settings") -> "tuple[Extractor | None, Settings]":
+        """The encoder's layer, if there is one, and the settings that hold with it."""
+        from fisherkit.models.idle import inherit
+
         if self.encoder is None:
-            if self.layer != "fv":
+            if str(self.layer).lower() != "fv":
                 raise InputError(f"The layer {self.layer!r} is another model's. Give its encoder.")
-            return None
+            return None, settings
         if settings.arch == "fishnet" or settings.finetune:
             raise InputError("An encoder's layers stay frozen. Leave out fishnet and finetune.")
         source = as_model(self.encoder)
-        return frozen_extractor(source.extractor_, self.layer, source._layer(self.layer))
+        embedding, preparer = source._layer(self.layer), copy(source.extractor_.preparer)
+        settings = inherit(settings, source.settings_)
+        preparer.max_pixels = settings.max_pixels
+        extractor = Extractor(preparer, source.extractor_.channels)
+        return frozen_extractor(extractor, self.layer.lower(), embedding), settings

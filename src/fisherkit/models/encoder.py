@@ -19,6 +19,7 @@ from fisherkit.models.channels import (
 )
 from fisherkit.models.extractor import ORIGINAL
 from fisherkit.models.features import Skipped, identify, store_features
+from fisherkit.models.idle import notice_idle_in_encoder
 from fisherkit.models.layers import Embedding
 from fisherkit.models.model import ImageModel
 from fisherkit.models.needs import check_needs
@@ -79,6 +80,7 @@ class ImageEncoder(ImageModel, Transformer):
         with self._running():
             digests = identify(samples)
             fitting = choose_fitting_set(samples, digests, settings)
+            notice_idle_in_encoder(settings, fitting.source.preparer, self.layer == "x0")
             n_encoded = _IMAGES_PER_OUTPUT * settings.outputs * (self.layer == "x0")
             check_needs(settings, fitting.source.preparer, min(len(samples), n_encoded), 0)
             extractor = fit_extractor(fitting, settings)

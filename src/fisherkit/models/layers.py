@@ -89,7 +89,8 @@ class FrozenChannel:
 def frozen_extractor(extractor: Extractor, name: str, embedding: Embedding) -> Extractor:
     """An extractor whose blocks are those of one layer."""
     extractor = extractor.keeping(embedding.weights)
-    if not embedding.stages:
+    # A channel may keep other blocks too, such as those below a Fisher layer.
+    if not embedding.stages and set(extractor.blocks) == set(embedding.weights):
         return extractor
     channel = FrozenChannel(name, extractor, embedding, embedding.width(extractor))
     return Extractor(extractor.preparer, (channel,))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fisherkit.arrays import Array, IntArray
+from fisherkit.data.preparation import ImagePreparer
 from fisherkit.data.samples import Sample
 from fisherkit.data.splits import hold_out, make_folds
 from fisherkit.data.targets import POSITIVE, Targets, as_targets
@@ -22,7 +23,9 @@ from fisherkit.models.channels import (
 )
 from fisherkit.models.extractor import ORIGINAL, Extractor, Views
 from fisherkit.models.features import Skipped, identify, store_features
+from fisherkit.models.idle import notice_idle_in_classifier
 from fisherkit.models.needs import check_needs
+from fisherkit.models.selection import open_heads
 from fisherkit.models.validation import TrainingSet
 from fisherkit.runtime.progress import notice_once
 
@@ -79,15 +82,16 @@ def prepare(
 
     if frozen is None:
         fitting = choose_fitting_set(training.samples, digests[:n], settings)
+        _check_settings(settings, fitting.source.preparer, n, validation)
         check_needs(settings, fitting.source.preparer, len(samples), len(targets.classes))
         extractor = fit_extractor(fitting, settings)
     else:
+        _check_settings(settings, frozen.preparer, n, validation)
         fused = plan_fused(settings, frozen.preparer)
         new = [channel for channel in fused if channel.name not in frozen.blocks]
         extractor = Extractor(frozen.preparer, (*frozen.channels, *new))
     cross_folds = np.full(len(samples), -1)
     if extractor.preparer.holds_bags_:
-        _check_bag_settings(settings)
         train_views = test_views = [ORIGINAL]
     else:
         train_views, test_views = choose_views(
@@ -131,6 +135,14 @@ def _check_labels(targets: Targets, settings: "Settings") -> None:
             "Give images of at least two, such as one folder for each class."
         )
     training_weights(targets, settings.class_weight)
+
+
+def _check_settings(
+    settings: "Settings", preparer: ImagePreparer, n: int, validation: Labelled | float | None
+) -> None:
+    if preparer.holds_bags_:
+        _check_bag_settings(settings)
+    notice_idle_in_classifier(settings, preparer, open_heads(settings, n), validation is not None)
 
 
 def _check_bag_settings(settings: "Settings") -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,6 +10,9 @@ from fisherkit.heads.mlp import MLP
 from fisherkit.models.branch import Branch
 from fisherkit.models.recipes import LINEAR_HEADS, Recipe, Trainer
 from fisherkit.models.validation import HeldOut
+
+if TYPE_CHECKING:
+    from fisherkit.settings import Settings
 
 _ENOUGH_HELD_OUT = 300  # for a head that must be trained anew in each fold
 _MEMBERS_IN_A_TRIAL = 2  # a bag's scores are calibrated on those of a small bag
@@ -26,6 +29,18 @@ class Trial:
     history: dict[str, list[float]] | None = None
 
 
+def open_heads(settings: "Settings", n_training: int) -> list[str]:
+    """The one head that the settings fix, or the two that `auto` compares."""
+    if settings.head != "auto":
+        return [settings.head]
+    if settings.arch == "hybrid":
+        return ["mlp"]
+    is_network_asked_for = settings.search or settings.ensemble > 1
+    has_enough = n_training >= _FEWEST_ROWS_FOR_A_NETWORK
+    is_open = settings.arch == "auto" and (is_network_asked_for or has_enough)
+    return ["svm", "mlp"] if is_open else ["svm"]
+
+
 def try_heads(trainer: Trainer, blocks: Sequence[str]) -> list[Trial]:
     """The trials of the heads that the settings leave open, on these blocks; the best first."""
     settings = trainer.settings
@@ -37,16 +52,10 @@ def try_heads(trainer: Trainer, blocks: Sequence[str]) -> list[Trial]:
         is_reduced = is_wide or settings.arch == "hybrid" or settings.reduction == "supervised"
         return _trial(trainer, Recipe(weights, head, C, is_reduced, _options(trainer, head)))
 
-    if settings.head != "auto":
-        return [trial(settings.head)]
-    if settings.arch == "hybrid":
-        return [trial("mlp")]
-    linear = trial("svm")
-    is_network_asked_for = settings.search or settings.ensemble > 1
-    has_enough = trainer.data.is_training.sum() >= _FEWEST_ROWS_FOR_A_NETWORK
-    if settings.arch != "auto" or not (is_network_asked_for or has_enough):
-        return [linear]
-    network = trial("mlp")
+    trials = [trial(head) for head in open_heads(settings, trainer.data.is_training.sum())]
+    if len(trials) == 1:
+        return trials
+    linear, network = trials
     # A network's probabilities can be better while its answers are not; those must improve too.
     scores = network.held_out.score, linear.held_out.within(network.held_out.rows).score
     is_better = (scores[0] or 0) > (scores[1] or 0) and network.held_out.clearly_beats(
