@@ -41,7 +41,7 @@ def train(
     from fisherkit.storage.objects import save_object
 
     started = time.monotonic()
-    check_output(out, data, val, settings.config)
+    check_output(out, data, val, settings.config, model.encoder)
     classifier = model.classifier(settings, images)
     dataset = labels.load(data, "train", images)
     validation = _validation(data, val, val_split, images)

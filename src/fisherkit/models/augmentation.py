@@ -10,7 +10,7 @@ from fisherkit.arrays import Array, FloatArray
 from fisherkit.data.samples import Sample
 from fisherkit.data.splits import make_folds, spread_subset
 from fisherkit.data.targets import Targets
-from fisherkit.data.views import STANDARD_VIEWS, TRANSFORMATIONS, check_view
+from fisherkit.data.views import STANDARD_VIEWS, TRANSFORMATIONS
 from fisherkit.models.blocks import Block, WeightedBlocks
 from fisherkit.models.channels import choose_fitting_set, fit_extractor, usual_weights
 from fisherkit.models.extractor import ORIGINAL, Views
@@ -45,8 +45,6 @@ def choose_views(
         extra = pursue(samples, targets, groups, settings)
     else:
         extra = {"none": (), "flip": ("flip",), "standard": STANDARD_VIEWS}[settings.augment]
-    for view in extra:
-        check_view(view)
     views = tuple(dict.fromkeys((*ORIGINAL, *extra)))
     is_linear = settings.arch != "hybrid" and settings.head in ("auto", "svm", "logistic")
     if is_linear and settings.train_augment and settings.test_augment:

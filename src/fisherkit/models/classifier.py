@@ -129,12 +129,12 @@ class ImageClassifier(ImageModel, Classifier):
         groups: Any = None,
         *,
         masks: Any = None,
-        validation: tuple[Iterable[Any], Any] | float | None = None,
+        validation: tuple[Any, ...] | float | None = None,
     ) -> Self:
         """Learn from images and their labels: one each, a set each, or a 0/1 matrix.
 
         Options are chosen by cross-validation that keeps each of `groups` (n,) together. Instead,
-        `validation` may be the share of images to hold out, or a pair of other images and labels.
+        `validation` may be the share of images to hold out, or others: (X, y) or (X, y, masks).
         """
         # Training needs libraries that are slow to import, and predicting does not.
         from fisherkit.models.preparation import Labelled, prepare
@@ -144,8 +144,8 @@ class ImageClassifier(ImageModel, Classifier):
         groups = None if groups is None else np.asarray(groups)
         training = Labelled(as_samples(X, masks), as_targets(y), groups)
         held: Labelled | float | None = None
-        if isinstance(validation, tuple | list) and len(validation) == 2:
-            held = Labelled(as_samples(validation[0]), as_targets(validation[1]))
+        if isinstance(validation, tuple | list) and len(validation) in (2, 3):
+            held = Labelled(as_samples(validation[0], *validation[2:]), as_targets(validation[1]))
         elif isinstance(validation, Real) and 0 < float(validation) < 1:
             held = float(validation)
         elif validation is not None:

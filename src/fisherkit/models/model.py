@@ -10,6 +10,7 @@ import numpy as np
 from fisherkit.arrays import FloatArray, IntArray
 from fisherkit.base import Estimator
 from fisherkit.data.samples import Sample, as_samples
+from fisherkit.data.views import check_view
 from fisherkit.errors import InputError
 from fisherkit.models.extractor import ORIGINAL, Extractor
 from fisherkit.models.features import stream_features
@@ -87,6 +88,8 @@ class ImageModel(Estimator):
         arguments = {name: value for name, value in given.items() if value is not None}
         settings = resolve(self.preset, self.settings, arguments)
         check_features(settings)
+        for view in settings.views or ():
+            check_view(view)
         return settings
 
     def _running(self) -> AbstractContextManager[Runtime]:
@@ -118,5 +121,7 @@ def as_model(model: "ImageModel | str | os.PathLike[str]") -> ImageModel:
             f"{model!s:.200} is a {type(loaded).__name__}, not a model of images. "
             "Give one made by `train` or `fit-encoder`."
         )
+    if loaded is not model and not hasattr(loaded, "extractor_"):
+        raise InputError(f"{model} was saved before it was fitted. Fit it, and save it again.")
     loaded._check_fitted()
     return loaded

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -76,6 +77,7 @@ def prepare(
     _check_labels(training.targets, settings)
     samples, targets, n = list(training.samples), training.targets, len(training.samples)
     if isinstance(validation, Labelled):
+        _check_validation(training, validation)
         samples += validation.samples
         targets = _joined(targets, validation.targets)
     digests = identify(samples)
@@ -111,6 +113,8 @@ def prepare(
     rows, is_training = features.rows, features.rows < n
     if not is_training.any():
         raise InputError(f"None of the {n} training samples could be read. Check the files.")
+    if is_training.all() and len(samples) > n:
+        raise InputError("None of the validation samples could be read. Check the files.")
     targets = _without_lost_classes(targets.subset(rows), is_training)
     _check_labels(targets.subset(is_training), settings)
     groups = None if training.groups is None else np.resize(training.groups, len(samples))[rows]
@@ -155,6 +159,31 @@ def _check_bag_settings(settings: "Settings") -> None:
             raise InputError(
                 f"{name} needs images, but these are bags of descriptors. Leave it out."
             )
+
+
+def _check_validation(training: Labelled, validation: Labelled) -> None:
+    def files(labelled: Labelled) -> set[tuple[Path, str | None]]:
+        samples = labelled.samples
+        return {(each.source, each.member) for each in samples if isinstance(each.source, Path)}
+
+    def has_masks(labelled: Labelled) -> bool:
+        return any(sample.mask is not None for sample in labelled.samples)
+
+    if validation.targets.multilabel and not training.targets.multilabel:
+        raise InputError(
+            "The validation images have sets of labels, but the training images one each. "
+            "Give labels of one kind."
+        )
+    if shared := files(training) & files(validation):
+        notice_once(
+            f"{len(shared):,} validation files are training files too, such as {min(shared)[0]}. "
+            "The validation score and the probabilities will be too high."
+        )
+    if has_masks(training) and not has_masks(validation):
+        notice_once(
+            "The training images have masks, but the validation images have none. "
+            "Give validation=(X, y, masks)."
+        )
 
 
 def _joined(training: Targets, validation: Targets) -> Targets:
