@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from typing import NoReturn
 
 import typer
 
@@ -27,6 +28,11 @@ class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # Looked up each time: a progress bar redirects the stream while it shows.
         print(record.getMessage(), file=sys.stderr, flush=True)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    print(f"Error: {message}", file=sys.stderr)
+    sys.exit(status)
 
 
 def _show_version(is_asked: bool) -> None:
@@ -71,8 +77,14 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         build_app()(args=arguments, prog_name="fisherkit")
     except InputError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2)
+        _fail(str(error), 2)
+    except MemoryError:
+        _fail("Out of memory. Give a smaller --memory, fewer --jobs or smaller settings.", 1)
+    except OSError as error:
+        place = error.filename or "Cannot go on"
+        _fail(f"{place}: {error.strerror or error}.", 1)
+    except KeyboardInterrupt:  # while the commands load; later, Typer does the same
+        sys.exit(130)
     finally:
         logger.removeHandler(handler)
         logger.setLevel(level)

@@ -26,13 +26,13 @@ def info(
     if hasattr(loaded, "classes_"):
         record["classes"] = loaded.classes_.tolist()
         rows.append(("Classes", some_of(list(map(str, record["classes"])), _CLASSES_SHOWN)))
-    if record["kind"] == "classifier":
+    if record["kind"] == "classifier" and hasattr(loaded, "summary_"):
         record |= {key: value for key, value in loaded.summary_.items() if key != "history"}
         rows += summary_rows(loaded)
     elif hasattr(loaded, "summary_"):
         record |= loaded.summary_
         rows += [(key.replace("_", " ").capitalize(), v) for key, v in loaded.summary_.items()]
-    if hasattr(loaded, "layers_"):
+    if hasattr(loaded, "layers_") and hasattr(loaded, "extractor_"):
         widths = {name: layer.width(loaded.extractor_) for name, layer in loaded.layers_.items()}
         record["layers"] = widths
         rows.append(("Layers", ", ".join(f"{name} ({n:,})" for name, n in widths.items())))
