@@ -64,12 +64,40 @@ def read_raster(
             return _checked(_from_file(file, draft_pixels))
 
 
-def _from_file(file: BinaryIO, draft_pixels: int | None) -> Raster:
+def read_shape(source: Source, name: str) -> tuple[int, int, int]:
+    """Height, width and bands as stored, from a file's header alone. A palette counts as three."""
+    with reading(name):
+        if isinstance(source, np.ndarray):
+            height, width, bands = np.atleast_3d(source).shape
+            return height, width, bands
+        if isinstance(source, Image.Image):
+            return _pillow_shape(source)
+        with source.open("rb") as file:
+            if (kind := _format_of(file)[0]) != "TIFF":
+                return _pillow_shape(_pillow_opener(kind)(file))
+            import tifffile
+
+            with tifffile.TiffFile(file) as tiff:
+                page, sizes = tiff.pages.first, tiff.series[0].sizes
+                bands = max(page.samplesperpixel, sizes.get("channel", 1))
+                return page.imagelength, page.imagewidth, 3 if page.colormap is not None else bands
+
+
+def _pillow_shape(image: Image.Image) -> tuple[int, int, int]:
+    return image.height, image.width, 3 if image.mode == "P" else len(image.getbands())
+
+
+def _format_of(file: BinaryIO) -> tuple[str, bytes]:
     header = file.read(64)
     file.seek(0)
     kind = next((k for k in _FORMATS if re.match(_FORMATS[k][0], header, re.DOTALL)), None)
     if kind is None:
         raise ValueError(f"it is not one of {', '.join(_FORMATS)}" if header else "it is empty")
+    return kind, header
+
+
+def _from_file(file: BinaryIO, draft_pixels: int | None) -> Raster:
+    kind, header = _format_of(file)
     if kind == "TIFF":
         from fisherkit.data.tiff import read_tiff
 

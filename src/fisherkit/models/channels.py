@@ -21,6 +21,7 @@ from fisherkit.encoding.channel import Channel, FisherChannel
 from fisherkit.errors import InputError
 from fisherkit.models.blocks import Weights, normalised
 from fisherkit.models.extractor import Extractor
+from fisherkit.models.large_images import check_image_memory
 from fisherkit.models.pretrained import Backbone, PooledChannel, TokenChannel
 from fisherkit.runtime.checkpoints import Checkpoint, remember
 from fisherkit.runtime.context import current
@@ -86,6 +87,7 @@ def choose_fitting_set(
             checkpoint.save([*earlier, (len(samples), names)])
         key = digest_of(names)
     preparer = ImagePreparer(settings.max_pixels, settings.min_side, settings.bands, settings.draft)
+    check_image_memory(preparer, samples)
     preparer = remember((key, preparer), partial(preparer.fit, samples))
     return FittingSet(SceneSource(preparer, [samples[row] for row in rows]), key)
 

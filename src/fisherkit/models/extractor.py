@@ -15,6 +15,7 @@ from fisherkit.data.views import apply_view
 from fisherkit.descriptors.scenes import Scene, check_unreadable_here
 from fisherkit.encoding.channel import Channel
 from fisherkit.errors import UnreadableSampleError
+from fisherkit.models.large_images import check_image_memory
 from fisherkit.runtime.executors import distribute
 from fisherkit.runtime.progress import notice_once
 
@@ -78,6 +79,7 @@ class Extractor:
 
     def encode(self, tasks: Iterable[Task], samples: Sequence[Sample]) -> Iterator[Encoded]:
         """Each task's result in order, from threads or the cluster. Rows index `samples`."""
+        check_image_memory(self.preparer, samples)
         for encoded in distribute(_encode_task, self, tasks):
             for note in sorted(encoded.notes):
                 notice_once(note)
