@@ -8,8 +8,9 @@ import numpy as np
 from fisherkit.arrays import FloatArray
 from fisherkit.base import Transformer
 from fisherkit.data.samples import as_samples
+from fisherkit.descriptors.scenes import SceneSource
 from fisherkit.encoding.whitening import Whitening
-from fisherkit.errors import InputError
+from fisherkit.errors import InputError, UnreadableSampleError
 from fisherkit.models.blocks import WeightedBlocks
 from fisherkit.models.channels import (
     choose_fitting_set,
@@ -23,6 +24,7 @@ from fisherkit.models.idle import notice_idle_in_encoder
 from fisherkit.models.layers import Embedding
 from fisherkit.models.model import ImageModel
 from fisherkit.models.needs import check_needs
+from fisherkit.runtime.executors import thread_map
 
 _IMAGES_PER_OUTPUT = 4  # that the whitening learns from
 
@@ -83,6 +85,8 @@ class ImageEncoder(ImageModel, Transformer):
             notice_idle_in_encoder(settings, fitting.source.preparer, self.layer == "x0")
             n_encoded = _IMAGES_PER_OUTPUT * settings.outputs * (self.layer == "x0")
             check_needs(settings, fitting.source.preparer, min(len(samples), n_encoded), 0)
+            if self.layer == "fv":  # no later pass would name them
+                _name_unreadable(fitting.source, Skipped(self.strict))
             extractor = fit_extractor(fitting, settings)
             weights = usual_weights(list(extractor.blocks), settings.colour_weight)
             layers = {"fv": Embedding(weights)}
@@ -110,3 +114,16 @@ class ImageEncoder(ImageModel, Transformer):
         """Fit on `X`, then transform it."""
         samples = as_samples(X, fit_params.pop("masks", None))
         return self.fit(samples, y, **fit_params).transform(samples)
+
+
+def _name_unreadable(source: SceneSource, skipped: Skipped) -> None:
+    def errors(row: int) -> dict[int, UnreadableSampleError]:
+        try:
+            source.preparer.prepare(source.samples[row])
+        except UnreadableSampleError as error:
+            return {row: error}
+        return {}
+
+    for found in thread_map(errors, range(len(source))):
+        skipped.add(found)
+    skipped.report(len(source))
