@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from fisherkit.heads.reduction import SupervisedReduction
     from fisherkit.models.classifier import ImageClassifier
     from fisherkit.models.encoder import ImageEncoder
+    from fisherkit.search.index import ImageIndex
 
 __all__ = [
     "MLP",
@@ -25,6 +26,7 @@ __all__ = [
     "FisherVector",
     "ImageClassifier",
     "ImageEncoder",
+    "ImageIndex",
     "InputError",
     "LinearSVM",
     "ProductQuantiser",
@@ -42,6 +44,7 @@ _MODULES = {
     "FisherVector": "encoding.bags",
     "ImageClassifier": "models.classifier",
     "ImageEncoder": "models.encoder",
+    "ImageIndex": "search.index",
     "InputError": "errors",
     "LinearSVM": "heads.linear",
     "MLP": "heads.mlp",

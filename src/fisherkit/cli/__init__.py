@@ -19,6 +19,9 @@ _COMMANDS = (
     "evaluate",
     "fit_encoder",
     "embed",
+    "index",
+    "search",
+    "duplicates",
     "check",
     "info",
 )

@@ -83,6 +83,11 @@ def identify(samples: Sequence[Sample]) -> list[bytes]:
         # Scratch space lasts for the run, in which another data set may meet the same channels.
         prefix = os.urandom(8)
         return [prefix + row.to_bytes(8) for row in range(len(samples))]
+    return content_digests(samples)
+
+
+def content_digests(samples: Sequence[Sample]) -> list[bytes]:
+    """16 bytes for each sample, which change with its content."""
     digests: list[bytes] = []
     with track("Identifying files", len(samples)) as advance:
         chunks = (samples[span] for span in spans(len(samples), SAMPLES_PER_TASK))
@@ -162,10 +167,13 @@ def store_features(
 
 
 def stream_features(
-    extractor: Extractor, samples: Sequence[Sample], views: Sequence[Views], strict: bool
+    extractor: Extractor, samples: Sequence[Sample], views: Sequence[Views], strict: bool | Skipped
 ) -> Iterator[Batch]:
-    """The samples' vectors in order, a bounded number at a time. It must run within `using`."""
-    skipped = Skipped(strict)
+    """The samples' vectors in order, a bounded number at a time. It must run within `using`.
+
+    A caller that makes several passes gives its own `Skipped` as `strict`, and reports it.
+    """
+    skipped = strict if isinstance(strict, Skipped) else Skipped(strict)
     width = len(views) * sum(extractor.blocks.values())
     size = max(1, min(_STREAMED_ROWS, _STREAMED_VALUES // width) // SAMPLES_PER_TASK)
     if current().cache is not None:
@@ -191,7 +199,8 @@ def stream_features(
                     pending = []
         if pending:
             yield _joined(extractor, pending, views)
-    skipped.report(len(samples))
+    if skipped is not strict:
+        skipped.report(len(samples))
 
 
 def subset(blocks: Blocks, rows: IntArray) -> Blocks:

@@ -4,7 +4,9 @@ A class listed in `KINDS` may define:
 
 - `format_version`, 1 by default, raised whenever its settings or state change meaning;
 - the classmethod `migrate(version, settings, state)`, which brings an older pair up to date;
-- `run_params`, the constructor arguments that concern one run only and are not saved.
+- `run_params`, the constructor arguments that concern one run only and are not saved;
+- `_saved_at(path)` and `_loaded_from(path)`, which give the object to write or to return, if it
+  names other files relative to its own.
 """
 
 import dataclasses
@@ -41,7 +43,7 @@ _MAPPED_FROM_BYTES = 64 << 20
 def save_object(obj: Any, path: str | os.PathLike[str]) -> None:
     """Write an object of a registered kind, or a plain value that may hold some, atomically."""
     writer = _Writer()
-    root = writer.encode(obj)
+    root = writer.encode(obj._saved_at(path) if hasattr(obj, "_saved_at") else obj)
     write_tensors(path, {"root": root, "objects": writer.objects}, writer.tensors)
 
 
@@ -49,7 +51,8 @@ def load_object(path: str | os.PathLike[str]) -> Any:
     """Verify a file and rebuild what `save_object` wrote there. Its arrays are read-only."""
     file = _open_tree(path)
     file.verify()
-    return _Reader(file).decode(file.manifest["root"])
+    obj = _Reader(file).decode(file.manifest["root"])
+    return obj._loaded_from(path) if hasattr(obj, "_loaded_from") else obj
 
 
 def file_kind(path: str | os.PathLike[str]) -> str:

@@ -1,0 +1,46 @@
+"""fisherkit duplicates"""
+
+import logging
+from typing import Annotated
+
+from fisherkit.cli.index import IndexFile, open_index
+from fisherkit.cli.options import Json, Report, RunOptions, option
+from fisherkit.cli.output import check_output, print_json, print_table
+from fisherkit.errors import InputError
+
+
+def duplicates(
+    index: IndexFile,
+    *,
+    min_score: Annotated[
+        float | None,
+        option("S", "Link images that score at least S. [default: 0.5 for Fisher vectors]"),
+    ] = None,
+    top_k: Annotated[int | None, option("K", "Give only the K largest groups.")] = None,
+    report: Report = None,
+    run: RunOptions,
+    as_json: Json = False,
+) -> None:
+    """Group the near-copies in an index."""
+    if top_k is not None and top_k < 1:
+        raise InputError(f"--top-k is {top_k}. Give 1 or more.")
+    check_output(report, index)
+    loaded = open_index(index)
+    with run.apply():
+        groups = loaded.duplicates(min_score)
+        logging.getLogger("fisherkit").info(
+            "Groups of near-copies: %d, with %d of the %d images.",
+            len(groups),
+            sum(map(len, groups)),
+            len(loaded.catalogue_),
+        )
+        for number, group in enumerate(groups[:top_k], start=1):
+            if as_json:
+                print_json({"paths": group})
+            else:
+                print_table([[f"Group {number}"], *([f"  {path}"] for path in group)])
+        if report is not None:
+            from fisherkit.reports.search import write_duplicates_report
+
+            loaded._layer_name()
+            write_duplicates_report(report, groups[:top_k], loaded.extractor_.preparer, index.name)

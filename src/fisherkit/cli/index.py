@@ -1,0 +1,86 @@
+"""fisherkit index"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from fisherkit.cli.options import ImageOptions, Json, RunOptions, SettingOptions, argument, option
+from fisherkit.cli.output import check_output, print_json, print_table
+from fisherkit.errors import InputError
+
+if TYPE_CHECKING:
+    from fisherkit.search.index import ImageIndex
+
+IndexFile = Annotated[Path, argument("INDEX", "A file written by index.")]
+
+
+def index(
+    paths: Annotated[list[str], argument("IMAGES...", "Files or folders: the whole collection.")],
+    *,
+    out: Annotated[Path, option("INDEX", "The file to write, or to update if it exists.")],
+    encoder: Annotated[
+        Path | None, option("MODEL", "Use this model's layer. [default: learn an encoder]")
+    ] = None,
+    layer: Annotated[str | None, option("L", "That layer: fv, x0, x1, ... [default: fv]")] = None,
+    compress: Annotated[
+        bool, Option("--compress", help="Keep 76 bytes an image, and search approximately.")
+    ] = False,
+    rebuild: Annotated[bool, Option("--rebuild", help="Replace INDEX, do not update it.")] = False,
+    settings: SettingOptions,
+    images: ImageOptions,
+    run: RunOptions,
+    as_json: Json = False,
+) -> None:
+    """Build a search index, or bring one up to date."""
+    from fisherkit.search.index import ImageIndex
+    from fisherkit.storage.objects import save_object
+
+    check_output(out, encoder, settings.config, *paths)
+    arguments = settings.arguments(max_pixels=images.max_pixels if encoder is None else None)
+    is_update = not rebuild and out.exists() and out.stat().st_size > 0
+    result = _existing_index(out) if is_update else ImageIndex()
+    # An update keeps what the index was built with, except for what is given again.
+    if settings.preset or arguments["preset"] != "default":
+        result.preset = arguments["preset"]
+    result.settings = (result.settings or {}) | arguments["settings"]
+    result.encoder = None if encoder is None else images.open_model(encoder)
+    result.layer, result.strict = layer or result.layer, images.strict
+    result.compress |= compress
+    samples = images.find(paths)
+    with run.apply():
+        (result.update if is_update else result.fit)(samples)
+        save_object(result, out)
+    summary, changes = result.summary_, result.changes_
+    if as_json:
+        print_json({"index": str(out), **summary, **changes})
+    else:
+        counts = ", ".join(f"{count:,} {key[2:]}" for key, count in changes.items() if count)
+        print_table(
+            [
+                ("Images", f"{summary['n_images']:,} ({counts})"),
+                ("Search", f"{summary['search']}, on {summary['dimensions']:,} values"),
+                ("Saved", out),
+            ]
+        )
+
+
+def open_index(path: Path, images: ImageOptions | None = None) -> "ImageIndex":
+    """A saved index, set to read queries at the size asked for."""
+    from fisherkit.storage.objects import file_kind
+
+    if (kind := file_kind(path)) != "index":
+        raise InputError(f"{path} is not an index but of the kind '{kind}'. Make one with `index`.")
+    return (images or ImageOptions()).open_model(path)
+
+
+def _existing_index(path: Path) -> "ImageIndex":
+    from fisherkit.storage.objects import file_kind, load_object
+
+    remedy = "Choose another name for --out, or replace that file with --rebuild."
+    try:
+        if file_kind(path) == "index":
+            return load_object(path)
+    except InputError as error:
+        raise InputError(f"{path} cannot be updated. {remedy} ({error})") from error
+    raise InputError(f"{path} exists and is not an index. {remedy}")

@@ -1,0 +1,40 @@
+"""fisherkit search"""
+
+from typing import Annotated
+
+from fisherkit.cli.index import IndexFile, open_index
+from fisherkit.cli.options import ImageOptions, Json, Paths, Report, RunOptions, option
+from fisherkit.cli.output import check_output, print_json, print_table
+from fisherkit.errors import InputError
+
+
+def search(
+    index: IndexFile,
+    paths: Paths,
+    *,
+    top_k: Annotated[int, option("K", "Give the K best matches. [default: 10]")] = 10,
+    report: Report = None,
+    images: ImageOptions,
+    run: RunOptions,
+    as_json: Json = False,
+) -> None:
+    """Find the indexed images that are most like each query."""
+    if top_k < 1:
+        raise InputError(f"--top-k is {top_k}. Give 1 or more.")
+    check_output(report, index, *paths)
+    loaded, samples = open_index(index, images), images.find(paths)
+    results = []
+    with run.apply():
+        for row, found, scores in loaded._stream_matches(samples, top_k, images.strict):
+            query, matches = samples[row], loaded._matches(found, scores)
+            if as_json:
+                print_json({"query": query.name, "matches": [each._asdict() for each in matches]})
+            else:
+                print_table([[query.name]])
+                print_table((f"  {each.score:6.3f}", each.path) for each in matches)
+            if report is not None:
+                results.append((query, matches))
+        if report is not None:
+            from fisherkit.reports.search import write_search_report
+
+            write_search_report(report, results, loaded.extractor_.preparer, index.name)

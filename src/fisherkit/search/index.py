@@ -1,0 +1,435 @@
+"""The image index: an encoder, a catalogue of images and their vectors, kept in step."""
+
+import copy
+import logging
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from numbers import Real
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from fisherkit.arrays import FloatArray, IntArray
+from fisherkit.data.datasets import find_samples
+from fisherkit.data.samples import Sample, as_samples
+from fisherkit.encoding.channel import FisherChannel
+from fisherkit.encoding.fisher import unit_rows
+from fisherkit.errors import InputError
+from fisherkit.models.encoder import ImageEncoder
+from fisherkit.models.extractor import ORIGINAL, Extractor
+from fisherkit.models.features import Skipped, content_digests, stream_features
+from fisherkit.models.layers import Embedding
+from fisherkit.models.model import ImageModel, as_model
+from fisherkit.runtime.context import using
+from fisherkit.runtime.matrices import allocate, as_rows, release, row_batches
+from fisherkit.runtime.parameters import check_count
+from fisherkit.search.catalogue import Catalogue, place_of
+from fisherkit.search.compressed import FEWEST_VECTORS, CompressedVectors, import_faiss
+from fisherkit.search.exact import ExactVectors
+from fisherkit.search.groups import linked_groups
+from fisherkit.search.stages import Damping, Folding
+from fisherkit.storage.objects import digest_of
+
+logger = logging.getLogger("fisherkit")
+
+# Chosen by benchmarks/retrieval.py, on views of training photos.
+SEARCH_SETTINGS = {"position": False, "pyramid": False, "colour_weight": 0.35}
+MOST_WHOLE_VECTORS = 2_048
+FOLDED_WIDTH = 8_192
+
+_COPY_SCORE = 0.5
+_COPY_SCORE_WHEN_REDUCED = 0.9
+_REBUILD = "Leave that out to update the index, or build it anew with --rebuild (`fit` in Python)."
+
+Images = str | os.PathLike[str] | Iterable[Any]
+Batches = Iterator[tuple[IntArray, FloatArray]]
+
+
+class Match(NamedTuple):
+    """An indexed image, and the cosine of its vector with the query's."""
+
+    path: str
+    score: float
+
+
+class ImageIndex(ImageModel):
+    """Finds the images of a collection that show the same object or scene as a query.
+
+    Args:
+        encoder: A fitted model or its file, whose `layer` gives the vectors. With None, the index
+            learns an encoder from the collection, as `preset`, `features` and `settings` say.
+        layer: That layer's name.
+        compress: Whether to keep 76 bytes an image and search approximately, once there are
+            1,000 images. It needs the extra "search".
+        strict: Whether an unreadable image is refused, rather than named and skipped.
+
+    The other arguments are those of `ImageClassifier`.
+
+    Attributes:
+        paths_: The indexed images.
+        changes_: How many images the last `fit` or `update` encoded, kept, dropped and skipped.
+        summary_: What the index holds, in plain values.
+    """
+
+    # The layer is saved as the index's own, so the whole source need not be.
+    run_params = (*ImageModel.run_params, "encoder", "strict")
+
+    vectors_: ExactVectors | CompressedVectors
+
+    def __init__(
+        self,
+        encoder: ImageModel | str | os.PathLike[str] | None = None,
+        layer: str = "fv",
+        *,
+        compress: bool = False,
+        preset: str = "default",
+        features: str | Sequence[str] | None = None,
+        settings: dict[str, Any] | None = None,
+        strict: bool = False,
+        random_state: int | None = None,
+        n_jobs: int | None = None,
+        memory: int | str | None = None,
+        cache: str | os.PathLike[str] | None = None,
+        client: Any = None,
+        device: str | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.encoder = encoder
+        self.layer = layer
+        self.compress = compress
+        self.preset = preset
+        self.features = features
+        self.settings = settings
+        self.strict = strict
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.memory = memory
+        self.cache = cache
+        self.client = client
+        self.device = device
+        self.verbose = verbose
+
+    def fit(self, X: Images, y: Any = None, *, masks: Any = None) -> Self:
+        """Index a folder, or a list of paths, PIL images or arrays. `y` is ignored."""
+        samples, skipped = _collection(X, masks), Skipped(self.strict)
+        if self.compress:
+            import_faiss()
+        with self._running():
+            source = self._given_encoder() or self._unfitted_encoder().fit(samples)
+            extractor, embedding = _layer_of(source, self.layer)
+            source_digest = None if self.encoder is None else digest_of(extractor, embedding)
+            catalogue = Catalogue.of(samples, content_digests(samples))
+            todo = np.random.default_rng(0).permutation(len(samples))
+            first: Batches = iter(())
+            if self.encoder is None:
+                sample, todo = np.split(todo, [MOST_WHOLE_VECTORS])
+                batches = _encode(extractor, embedding, samples, np.sort(sample), skipped)
+                learned, plain = _collect(batches, len(sample), embedding.width(extractor))
+                _check_readable(learned, skipped)
+                damping = Damping.fit(plain, source.settings_["whitening"])
+                embedding = Embedding(embedding.weights, (damping,))
+            embedding = _folded(extractor, embedding, len(samples))
+            if self.encoder is None:
+                first = _restaged(learned, plain, embedding)
+            rest = _encode(extractor, embedding, samples, np.sort(todo), skipped)
+            rows, vectors = _collect(chain(first, rest), len(samples), embedding.width(extractor))
+            _check_readable(rows, skipped)
+            skipped.report(len(samples))
+            if (np.diff(rows) < 0).any():
+                vectors = vectors.merged(vectors, np.argsort(rows))
+            self.vectors_ = self._compressed(vectors)
+        self.catalogue_, self.source_digest_ = catalogue.keeping(np.sort(rows)), source_digest
+        self.extractor_, self.layers_ = extractor, {self.layer.lower(): embedding}
+        self.settings_ = source.settings_
+        self.changes_ = _changes(len(rows), 0, 0, skipped.count)
+        return self
+
+    def update(self, X: Images, *, masks: Any = None) -> Self:
+        """Make the index hold just these images. Only those of new content are encoded."""
+        self._check_encoder()
+        samples, skipped = _collection(X, masks), Skipped(self.strict)
+        (name, before), old = next(iter(self.layers_.items())), self.vectors_
+        with self._running():
+            catalogue = Catalogue.of(samples, content_digests(samples))
+            sources = self.catalogue_.rows_of(catalogue)
+            n_kept = int((sources >= 0).sum())
+            if n_kept == 0 and catalogue.root != self.catalogue_.root:
+                (example,) = self.catalogue_.paths(np.arange(1))
+                raise InputError(
+                    f"The index holds other images, such as {example}, and an update would drop "
+                    "them all. Give those too, or replace them with --rebuild (`fit` in Python)."
+                )
+            embedding = before
+            if isinstance(old, ExactVectors):
+                embedding = _folded(self.extractor_, before, len(samples))
+                if embedding is not before:
+                    fold = embedding.stages[-1].transform
+                    old = old.mapped(lambda batch: unit_rows(fold(batch)), FOLDED_WIDTH)
+            todo = np.flatnonzero(sources < 0)
+            batches = _encode(self.extractor_, embedding, samples, todo, skipped)
+            encoded, added = _collect(batches, len(todo), old.shape[1])
+            skipped.report(len(samples))
+            sources[encoded] = old.shape[0] + np.arange(len(encoded))
+            rows = np.flatnonzero(sources >= 0)
+            vectors = self._compressed(old.merged(added, sources[rows]))
+        catalogue = catalogue.keeping(rows)
+        n_dropped = int((catalogue.rows_of(self.catalogue_) < 0).sum())
+        self.vectors_, self.catalogue_, self.layers_ = vectors, catalogue, {name: embedding}
+        self.changes_ = _changes(len(encoded), n_kept, n_dropped, skipped.count)
+        return self
+
+    def search(self, X: Images, top_k: int = 10, *, masks: Any = None) -> list[list[Match]]:
+        """The best matches of each query, best first. An unreadable query has none."""
+        samples = _samples(X, masks)
+        results: list[list[Match]] = [[] for _ in samples]
+        with self._running():
+            for row, found, scores in self._stream_matches(samples, top_k, self.strict):
+                results[row] = self._matches(found, scores)
+        return results
+
+    def duplicates(self, min_score: float | None = None) -> list[list[str]]:
+        """Groups of near-copies, largest first: images linked by a score of at least `min_score`.
+
+        By default that is 0.5 for Fisher vectors, and 0.9 for other layers and compressed indexes.
+        """
+        with self._running():
+            return [self.catalogue_.paths(rows) for rows in self._duplicate_rows(min_score)]
+
+    @classmethod
+    def from_vectors(
+        cls, vectors: Any, names: Sequence[str] | None = None, *, compress: bool = False
+    ) -> Self:
+        """An index without an encoder, of vectors (n, d) made elsewhere; see `search_vectors`."""
+        index, rows = cls(compress=compress), as_rows(vectors)
+        n, width = rows.shape
+        names = list(map(str, range(n) if names is None else names))
+        if len(names) != n:
+            raise InputError(f"There are {n} vectors but {len(names)} names. Give one for each.")
+        with using():
+            batches = ((batch, unit_rows(rows.read(batch))) for batch in row_batches(n, width))
+            index.vectors_ = index._compressed(_collect(batches, n, width)[1])
+        index.catalogue_ = Catalogue(names, np.arange(n, dtype=np.uint64))
+        return index
+
+    def search_vectors(self, vectors: Any, top_k: int = 10) -> list[list[Match]]:
+        """`search` for queries (q, d) that are encoded already, as by this index's `embed`."""
+        k, rows = self._n_matches(top_k), as_rows(vectors)
+        if rows.shape[1] != self.vectors_.shape[1]:
+            raise InputError(
+                f"The queries have {rows.shape[1]:,} values and the index's vectors "
+                f"{self.vectors_.shape[1]:,}. Make both with the same encoder."
+            )
+        with self._running():
+            return [
+                self._matches(found, scores)
+                for batch in row_batches(*rows.shape)
+                for found, scores in zip(
+                    *self.vectors_.search(unit_rows(rows.read(batch)), k), strict=True
+                )
+            ]
+
+    @property
+    def paths_(self) -> list[str]:
+        return self.catalogue_.paths()
+
+    @property
+    def summary_(self) -> dict[str, Any]:
+        is_own = hasattr(self, "layers_") and self.source_digest_ is None
+        return {
+            "n_images": len(self.catalogue_),
+            "folder": self.catalogue_.root,
+            "encoder": "its own" if is_own else "made elsewhere",
+            "dimensions": self.vectors_.shape[1],
+            "search": "exact" if isinstance(self.vectors_, ExactVectors) else "compressed",
+        }
+
+    def _stream_matches(
+        self, samples: Sequence[Sample], top_k: int, strict: bool
+    ) -> Iterator[tuple[int, IntArray, FloatArray]]:
+        """Each readable query's row, its matches' rows and their scores. Run it within `using`."""
+        k = self._n_matches(top_k)
+        if isinstance(self.vectors_, CompressedVectors):
+            import_faiss()
+        for rows, queries in self._stream_layer(samples, self._layer_name(), strict):
+            yield from zip(rows.tolist(), *self.vectors_.search(queries, k), strict=True)
+
+    def _duplicate_rows(self, min_score: float | None) -> list[IntArray]:
+        self._check_fitted()
+        if min_score is None:
+            is_whole = isinstance(self.vectors_, ExactVectors) and self._holds_fisher_vectors()
+            min_score = _COPY_SCORE if is_whole else _COPY_SCORE_WHEN_REDUCED
+        if not isinstance(min_score, Real) or not 0 < float(min_score) <= 1:
+            raise InputError(f"The least score is {min_score!r}. Give a number above 0, up to 1.")
+        return linked_groups(self.vectors_, self.catalogue_.digests, float(min_score))
+
+    def _holds_fisher_vectors(self) -> bool:
+        return "fv" in getattr(self, "layers_", ()) and all(
+            isinstance(channel, FisherChannel) for channel in self.extractor_.channels
+        )
+
+    def _matches(self, rows: IntArray, scores: FloatArray) -> list[Match]:
+        return list(map(Match, self.catalogue_.paths(rows), scores.tolist()))
+
+    def _n_matches(self, top_k: int) -> int:
+        self._check_fitted()
+        check_count("top_k", top_k)
+        return min(top_k, len(self.catalogue_))
+
+    def _layer_name(self) -> str:
+        self._check_fitted()
+        if not hasattr(self, "layers_"):
+            raise InputError(
+                "This index was made from vectors, so it cannot read images. "
+                "Query it with `search_vectors`, or build one from images."
+            )
+        return next(iter(self.layers_))
+
+    def _layer(self, name: str) -> Embedding:
+        self._layer_name()
+        return super()._layer(name)
+
+    def _unfitted_encoder(self) -> ImageEncoder:
+        from fisherkit.settings import known_key, resolve
+
+        if str(self.layer).lower() != "fv":
+            raise InputError(f"The layer {self.layer!r} is another model's. Give its encoder.")
+        settings = resolve(self.preset, SEARCH_SETTINGS, self.settings)
+        given = {*SEARCH_SETTINGS, *map(known_key, self.settings or ())}
+        return ImageEncoder(
+            preset=self.preset,
+            features=self.features,
+            settings=settings.model_dump(include=given),
+            random_state=self.random_state,
+        )
+
+    def _has_settings(self) -> bool:
+        given = self.features, self.random_state, self.settings or None
+        return self.preset != "default" or given != (None, None, None)
+
+    def _given_encoder(self) -> ImageModel | None:
+        if self.encoder is not None and self._has_settings():
+            raise InputError(
+                "An encoder brings its own settings. Leave out the preset, the features, the seed "
+                "and other settings, or leave out the encoder."
+            )
+        return None if self.encoder is None else as_model(self.encoder)
+
+    def _check_encoder(self) -> None:
+        """Refuse arguments that would give vectors unlike the stored ones."""
+        if str(self.layer).lower() != self._layer_name():
+            raise InputError(
+                f"The index holds the layer {self._layer_name()}, not {self.layer}. {_REBUILD}"
+            )
+        if self.encoder is not None:
+            if digest_of(*_layer_of(as_model(self.encoder), self.layer)) != self.source_digest_:
+                raise InputError(f"The index holds vectors from another encoder. {_REBUILD}")
+        elif self.source_digest_ is None:
+            for key, value in self._unfitted_encoder()._resolve_settings().model_dump().items():
+                if value != (held := self.settings_.get(key, value)):
+                    raise InputError(
+                        f"The index holds vectors from another encoder, whose setting {key} is "
+                        f"{held}, not {value}. {_REBUILD}"
+                    )
+        if self.source_digest_ is not None and self._has_settings():
+            raise InputError(f"The index's encoder brings its own settings. {_REBUILD}")
+        if self.compress or isinstance(self.vectors_, CompressedVectors):
+            import_faiss()
+
+    def _compressed(
+        self, vectors: ExactVectors | CompressedVectors
+    ) -> ExactVectors | CompressedVectors:
+        if not self.compress or isinstance(vectors, CompressedVectors):
+            return vectors
+        if vectors.shape[0] < FEWEST_VECTORS:
+            logger.info("The index stays exact until it has %s images.", f"{FEWEST_VECTORS:,}")
+            return vectors
+        return CompressedVectors.fit(vectors)
+
+    def _saved_at(self, file: str | os.PathLike[str]) -> Self:
+        """What `save` writes to `file`: the index with the route from there to its images."""
+        saved = copy.copy(self)
+        if hasattr(self, "catalogue_"):
+            saved.catalogue_ = self.catalogue_.saved_at(file)
+        return saved
+
+    def _loaded_from(self, file: str | os.PathLike[str]) -> Self:
+        """What `load` returns: the index with its images where they now are."""
+        if hasattr(self, "catalogue_"):
+            self.catalogue_ = self.catalogue_.loaded_from(file)
+        return self
+
+
+def _samples(X: Images, masks: Any) -> list[Sample]:
+    if isinstance(X, str | os.PathLike):
+        if isinstance(masks, str | os.PathLike):
+            return find_samples([Path(X)], Path(masks))
+        X = find_samples([Path(X)])
+    return as_samples(X, masks)
+
+
+def _collection(X: Images, masks: Any) -> list[Sample]:
+    """The samples, without a second mention of any file."""
+    samples: dict[object, Sample] = {}
+    for row, sample in enumerate(_samples(X, masks)):
+        samples.setdefault(place_of(sample) if isinstance(sample.source, Path) else row, sample)
+    if not samples:
+        raise InputError("There are no images to index. Give at least one.")
+    return list(samples.values())
+
+
+def _layer_of(model: ImageModel, layer: str) -> tuple[Extractor, Embedding]:
+    embedding = model._layer(layer)
+    return model.extractor_.keeping(embedding.weights), embedding
+
+
+def _folded(extractor: Extractor, embedding: Embedding, n_images: int) -> Embedding:
+    if n_images <= MOST_WHOLE_VECTORS or (width := embedding.width(extractor)) <= FOLDED_WIDTH:
+        return embedding
+    logger.info("With so many images, each vector is folded to %s values.", f"{FOLDED_WIDTH:,}")
+    return Embedding(embedding.weights, (*embedding.stages, Folding.draw(width, FOLDED_WIDTH)))
+
+
+def _encode(
+    extractor: Extractor,
+    embedding: Embedding,
+    samples: Sequence[Sample],
+    rows: IntArray,
+    skipped: Skipped,
+) -> Batches:
+    if len(rows):
+        for batch in stream_features(
+            extractor, [samples[row] for row in rows], [ORIGINAL], skipped
+        ):
+            yield rows[batch.rows], embedding.transform(batch.views[0])
+
+
+def _restaged(rows: IntArray, plain: ExactVectors, embedding: Embedding) -> Batches:
+    """Vectors that were encoded before the stages were learned, passed through them."""
+    for batch in row_batches(*plain.shape):
+        vectors = plain.read(batch)
+        for stage in embedding.stages:
+            vectors = stage.transform(vectors)
+        yield rows[batch], unit_rows(vectors)
+
+
+def _collect(
+    batches: Iterable[tuple[IntArray, FloatArray]], most: int, width: int
+) -> tuple[IntArray, ExactVectors]:
+    values = allocate((most, width), np.float16, "the index")
+    found, count = np.empty(most, np.intp), 0
+    for rows, vectors in batches:
+        found[count : count + len(rows)], values[count : count + len(rows)] = rows, vectors
+        count += len(rows)
+        release(values)
+    return found[:count], ExactVectors(values[:count])
+
+
+def _check_readable(rows: IntArray, skipped: Skipped) -> None:
+    if len(rows) == 0:
+        skipped.report(skipped.count)
+
+
+def _changes(*counts: int) -> dict[str, int]:
+    return dict(zip(("n_encoded", "n_kept", "n_dropped", "n_skipped"), counts, strict=True))

@@ -1,0 +1,81 @@
+"""The two maps between a Fisher vector and what an index stores."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from fisherkit.arrays import FloatArray, Rows
+from fisherkit.encoding.whitening import Whitening
+from fisherkit.runtime.matrices import FloatRows, map_rows, mean_of
+from fisherkit.runtime.products import matmul
+
+_ROWS_PER_AXIS = 16
+_MOST_AXES = 128
+_PRIOR_ROWS = 8  # imagined at zero, so that a few images do not centre themselves away
+
+
+@dataclass(frozen=True, eq=False)
+class Damping:
+    """Whitening of the leading `axes` (m, d) alone: each loses its share `cuts` (m,).
+
+    Whitening all axes would make the rows it learned from equidistant, and dropping the others
+    would lose what tells a later image from the rest. So the width stays d.
+    """
+
+    mean: FloatArray
+    axes: FloatArray
+    cuts: FloatArray
+
+    @classmethod
+    def fit(cls, rows: Rows | FloatArray, strength: float) -> Self:
+        """At `strength` 1, the leading axes are brought down to the variance of the next one."""
+        n, d = rows.shape
+        mean = mean_of(rows) * np.float32(n / (n + _PRIOR_ROWS))
+        n_axes = min(_MOST_AXES, n // _ROWS_PER_AXIS, d // _ROWS_PER_AXIS)
+        if n_axes == 0 or strength == 0:
+            return cls(mean, np.zeros((0, d), np.float16), np.zeros(0, np.float32))
+        pca = Whitening(n_axes + 1, strength=0).fit(rows)
+        variances = pca.explained_variance_
+        cuts = 1 - (variances[-1] / variances[:-1]) ** (strength / 2)
+        return cls(mean, np.array(pca.components_[:-1]), cuts.astype(np.float32))
+
+    def transform(self, X: Any) -> FloatArray:
+        """(n, d) in float32."""
+
+        def damp(batch: FloatArray) -> FloatArray:
+            batch -= self.mean
+            if len(self.axes):
+                batch -= matmul(matmul(batch, self.axes.T) * self.cuts, self.axes)
+            return batch
+
+        return map_rows(damp, X)
+
+
+@dataclass(frozen=True, eq=False)
+class Folding:
+    """A count sketch: value i, times `signs[i]`, is added to value i modulo `width`.
+
+    The cosine of two rows is kept, but for noise of deviation 1 / √width. Nothing is learned, so
+    it serves later images as well as earlier ones.
+    """
+
+    signs: FloatArray
+    width: int
+
+    @classmethod
+    def draw(cls, n_inputs: int, width: int) -> Self:
+        return cls(np.random.default_rng(0).choice(np.array([-1, 1], np.int8), n_inputs), width)
+
+    def transform(self, X: Any) -> FloatArray:
+        """(n, width) in float32."""
+
+        def fold(batch: FloatArray) -> FloatArray:
+            batch *= self.signs
+            folded = np.zeros((len(batch), self.width), np.float32)
+            for start in range(0, batch.shape[1], self.width):
+                piece = batch[:, start : start + self.width]
+                folded[:, : piece.shape[1]] += piece
+            return folded
+
+        return map_rows(fold, FloatRows(X))
