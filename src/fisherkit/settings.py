@@ -70,6 +70,7 @@ class Settings(BaseModel):
     # Fisher vectors
     n_components: Count = 256
     assignment: Annotated[Literal["soft", "hard"], AnyCase] = "soft"
+    intra_normalise: bool = True
     pyramid: bool = False
     mixture_images: Count = 1000
     mixture_descriptors: Count = 256_000
@@ -140,7 +141,7 @@ class Settings(BaseModel):
         return self
 
 
-_PAPER_SAMPLE = {"mixture_images": 10_000, "mixture_descriptors": 1_000_000}
+_AS_PUBLISHED = {"intra_normalise": False, "mixture_images": 10_000, "mixture_descriptors": 1_000_000}
 
 PRESETS: dict[str, dict[str, Any]] = {
     "fast": {
@@ -160,7 +161,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "default": {},
     "accurate": {"augment": "pursuit", "pyramid": True, "position": "auto", "fisher_layers": 2},
     "paper-hybrid": {
-        **_PAPER_SAMPLE,
+        **_AS_PUBLISHED,
         "arch": "hybrid",
         "n_components": 1024,
         "colour_weight": 0.5,
@@ -168,7 +169,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "hidden": (4096, 4096, 4096),
     },
     "paper-fishnet": {
-        **_PAPER_SAMPLE,
+        **_AS_PUBLISHED,
         "arch": "fishnet",
         "n_components": 512,
         "assignment": "hard",

@@ -14,8 +14,8 @@ from fisherkit.descriptors.patches import Descriptor, Patches
 from fisherkit.descriptors.scenes import Scene, SceneSource
 from fisherkit.encoding import pyramid
 from fisherkit.encoding.em import fit_mixture
-from fisherkit.encoding.fisher import fisher_gradients, signed_sqrt_l2
-from fisherkit.encoding.mixture import Statistics
+from fisherkit.encoding.fisher import fisher_gradients, intra_normalise, signed_sqrt_l2
+from fisherkit.encoding.mixture import Mixture, Statistics
 from fisherkit.encoding.projection import Projection
 from fisherkit.errors import InputError
 from fisherkit.runtime.progress import notice_once
@@ -52,6 +52,7 @@ class FisherChannel(Estimator):
         dimensions: The size of the PCA, before position is appended. None skips the PCA.
         position: Whether x, y and the log scale are appended to each descriptor.
         n_descriptors: How many descriptors the PCA and the mixture are fitted on.
+        intra_normalise: Whether each Gaussian's blocks are evened out after the signed root.
 
     Attributes:
         projection_: The `Projection`, or None.
@@ -71,6 +72,7 @@ class FisherChannel(Estimator):
         pyramid: bool = False,
         n_descriptors: int = 256_000,
         random_state: int = 0,
+        intra_normalise: bool = False,
     ) -> None:
         self.name = name
         self.descriptor = descriptor
@@ -81,6 +83,7 @@ class FisherChannel(Estimator):
         self.pyramid = pyramid
         self.n_descriptors = n_descriptors
         self.random_state = random_state
+        self.intra_normalise = intra_normalise
 
     def fit(self, source: SceneSource, **em_options: Any) -> Self:
         """Learn the PCA and the mixture from equally many descriptors of each sample."""
@@ -131,12 +134,17 @@ class FisherChannel(Estimator):
         """The normalised blocks, joined."""
         counts, moments, _ = statistics
         if not self.pyramid:
-            return signed_sqrt_l2(fisher_gradients(self.mixture_, counts, moments))[0]
+            return self.normalised(self.mixture_, counts, moments)[0]
         whole = counts.sum(axis=0, keepdims=True), moments.sum(axis=0, keepdims=True)
         regions = pyramid.pool_regions(counts), pyramid.pool_regions(moments)
-        by_region = signed_sqrt_l2(fisher_gradients(self.mixture_, *regions))
+        by_region = self.normalised(self.mixture_, *regions)
         by_region /= math.sqrt(pyramid.N_REGIONS)
-        return np.append(signed_sqrt_l2(fisher_gradients(self.mixture_, *whole)), by_region)
+        return np.append(self.normalised(self.mixture_, *whole), by_region)
+
+    def normalised(self, mixture: Mixture, counts: FloatArray, moments: FloatArray) -> FloatArray:
+        """Unit-length Fisher vectors (regions, 2·K·D) from the statistics of a mixture."""
+        vectors = signed_sqrt_l2(fisher_gradients(mixture, counts, moments))
+        return intra_normalise(vectors, len(mixture.weights)) if self.intra_normalise else vectors
 
     @cached_property
     def affine(self) -> FloatArray | None:

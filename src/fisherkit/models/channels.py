@@ -108,6 +108,7 @@ def plan_channels(settings: "Settings", preparer: ImagePreparer) -> list[FisherC
             pyramid,
             settings.mixture_descriptors,
             settings.seed,
+            settings.intra_normalise,
         )
 
     if preparer.holds_bags_:

@@ -39,6 +39,12 @@ _GRAM_SHARE = 0.125  # of the memory budget
 _STACKS_SHARE = 0.125
 _SAMPLES_FOR_MIXTURE = 1000
 _ROWS_FOR_PROJECTION = 50_000
+_SAMPLES_FOR_SPREADS, _ROWS_FOR_SPREADS = 200, 10_000
+# A mixture starts from k-means. Beside a stack of unit length, these make its Gaussians divide
+# the image, and serve all scales.
+_POSITION_WEIGHTS = (6.0, 6.0, 0.3)
+
+_Labelled = tuple[SceneSource, Targets, IntArray]
 
 
 class FisherNetworkChannel(Estimator):
@@ -54,6 +60,7 @@ class FisherNetworkChannel(Estimator):
         dimensions: The size of the PCA of stacked windows, before position is appended.
         n_components: The Gaussians of each upper mixture.
         assignment: "hard" or "soft", for local Fisher vectors. Global ones follow `first`.
+        shared_root: Whether local Fisher vectors share the image's signed root; see `FisherLayer`.
         n_descriptors: How many stacks each PCA and mixture are fitted on.
 
     Attributes:
@@ -65,14 +72,15 @@ class FisherNetworkChannel(Estimator):
         self,
         first: FisherChannel,
         n_layers: int = 2,
-        windows: Sequence[int] = (5, 9),
+        windows: Sequence[int] = (4, 8),
         stride: int = 2,
         projection: str = "scores",
-        n_scores: int = 128,
+        n_scores: int = 112,
         dimensions: int = 125,
-        n_components: int = 256,
+        n_components: int = 128,
         assignment: str = "hard",
-        n_descriptors: int = 128_000,
+        shared_root: bool = True,
+        n_descriptors: int = 64_000,
         random_state: int = 0,
     ) -> None:
         self.first = first
@@ -84,6 +92,7 @@ class FisherNetworkChannel(Estimator):
         self.dimensions = dimensions
         self.n_components = n_components
         self.assignment = assignment
+        self.shared_root = shared_root
         self.n_descriptors = n_descriptors
         self.random_state = random_state
 
@@ -97,10 +106,11 @@ class FisherNetworkChannel(Estimator):
             )
         self.layers_: list[FisherLayer] = []
         self.mixtures_: list[Mixture] = []
+        labelled = source, targets, folds
         with using():
             for _ in range(self.n_layers - 1):
-                layer = self._fit_directions(source, targets, folds)
-                projection, mixture = self._fit_output(layer, source, targets, folds)
+                layer = self._balanced(self._fit_directions(labelled), labelled)
+                projection, mixture = self._fit_output(layer, labelled)
                 self.layers_.append(replace(layer, projection=projection))
                 self.mixtures_.append(mixture)
         return self
@@ -139,7 +149,8 @@ class FisherNetworkChannel(Estimator):
                 patches = layer.transform(patches, scene.fold)
                 sums.append(mixture.statistics(patches.masked().descriptors, self.first.assignment))
             totals = list(map(Statistics.plus, totals, sums)) if totals else sums
-        upper = map(_normalised_vector, self.mixtures_, totals[1:])
+        pairs = zip(self.mixtures_, totals[1:], strict=True)
+        upper = (self.first.normalised(m, sums.counts, sums.moments)[0] for m, sums in pairs)
         return np.concatenate([self.first.vector(totals[0]), *upper])
 
     def _top_features(self, scene: Scene, fold: int) -> Iterator[Patches]:
@@ -155,54 +166,70 @@ class FisherNetworkChannel(Estimator):
     def _block(self, layer: int) -> str:
         return f"{self.name}/fv{layer + 2}"
 
-    def _fit_directions(
-        self, source: SceneSource, targets: Targets, folds: IntArray
-    ) -> FisherLayer:
+    @property
+    def _next_block(self) -> str:
+        return self._block(len(self.layers_))
+
+    def _fit_directions(self, labelled: _Labelled) -> FisherLayer:
         """The next layer, as far as its stacks."""
+        source, targets, folds = labelled
         mixture, width = self._top_mixture, 2 * self._top_mixture.means.size
         size = min(_MOST_SAMPLES, math.isqrt(int(_GRAM_SHARE * current().memory / 4)))
         rows = spread_subset(targets, size, self.random_state)
-        n_copies = len({*folds.tolist(), -1}) + 2
+        n_copies = 2 * len({*folds.tolist(), -1})
         require_memory(4 * n_copies * self.n_scores * width, "the Fisher layer's projections")
         vectors = allocate((len(rows), width), np.float16, "the Fisher layer's training vectors")
         read: list[int] = []
-        description = f"Supervising {self._block(len(self.layers_))}"
+        description = f"Supervising {self._next_block}"
         for row, vector in source.map(_top_vector, (copy.copy(self), folds), description, rows):
             vectors[len(read)] = vector
             read.append(row)
             release(vectors)
         if not read:
             raise InputError("No sample can be read. Check the files.")
-        labelled = vectors[: len(read)], targets.subset(read), folds[read]
-        fitted = cross_fit_directions(*labelled, self.projection, self.n_scores, self.random_state)
+        training = vectors[: len(read)], targets.subset(read), folds[read]
+        fitted = cross_fit_directions(*training, self.projection, self.n_scores, self.random_state)
         blocks = {fold: as_blocks(directions, mixture) for fold, directions in fitted}
-        return FisherLayer(mixture, self.assignment, blocks, tuple(self.windows), self.stride)
+        weights = _POSITION_WEIGHTS if self.first.position else (0.0, 0.0, 0.0)
+        windows = tuple(self.windows)
+        return FisherLayer(mixture, self.assignment, blocks, windows, self.stride, self.shared_root, weights)
 
-    def _fit_output(
-        self, layer: FisherLayer, source: SceneSource, targets: Targets, folds: IntArray
-    ) -> tuple[Projection, Mixture]:
+    def _balanced(self, layer: FisherLayer, labelled: _Labelled) -> FisherLayer:
+        """Directions of equal spread: principal ones would otherwise drown the supervised."""
+        stacks = self._sample_stacks(layer, labelled, _SAMPLES_FOR_SPREADS, _ROWS_FOR_SPREADS)
+        spreads = stacks.descriptors.reshape(-1, self.n_scores).std(axis=0)
+        return layer.scaled(1 / np.where(spreads > 0, spreads, 1))
+
+    def _fit_output(self, layer: FisherLayer, labelled: _Labelled) -> tuple[Projection, Mixture]:
         """The PCA of the layer's stacks, and the mixture of what it then gives."""
-        name = self._block(len(self.layers_))
-        rows = spread_subset(targets, _SAMPLES_FOR_MIXTURE, self.random_state)
+        stacks = self._sample_stacks(layer, labelled, _SAMPLES_FOR_MIXTURE, self.n_descriptors)
+        assert stacks.positions is not None
+        step = math.ceil(len(stacks.descriptors) / _ROWS_FOR_PROJECTION)
+        projection = Projection.fit(stacks.descriptors[::step], self.dimensions)
+        positions = stacks.positions * np.array(layer.position_weights, np.float32)
+        features = np.hstack([projection.transform(stacks.descriptors), positions])
+        del stacks
+        n_components = affordable_components(self.n_components, len(features), self._next_block)
+        return projection, fit_mixture(features, n_components, seed=self.random_state)
+
+    def _sample_stacks(
+        self, layer: FisherLayer, labelled: _Labelled, n_samples: int, n_stacks: int
+    ) -> Patches:
+        source, targets, folds = labelled
+        rows = spread_subset(targets, n_samples, self.random_state)
         affordable = _STACKS_SHARE * current().memory / (16 * self.n_scores)
-        count = math.ceil(min(self.n_descriptors, affordable) / len(rows))
-        job = copy.copy(self), folds, layer, count
+        job = copy.copy(self), folds, layer, math.ceil(min(n_stacks, affordable) / len(rows))
+        name = self._next_block
         drawn = [each for _, each in source.map(_draw_stacks, job, f"Sampling {name}", rows)]
         if not any(len(patches.descriptors) for patches in drawn):
             raise InputError(f"The masks leave nothing to fit {name} on. Give larger masks.")
-        stacks = join_patches(drawn)
-        del drawn
-        step = math.ceil(len(stacks.descriptors) / _ROWS_FOR_PROJECTION)
-        projection = Projection.fit(stacks.descriptors[::step], self.dimensions)
-        features = np.hstack([projection.transform(stacks.descriptors), stacks.positions])
-        del stacks
-        n_components = affordable_components(self.n_components, len(features), name)
-        return projection, fit_mixture(features, n_components, seed=self.random_state)
+        return join_patches(drawn)
 
     def _check_parameters(self) -> None:
         counts = ("n_layers", "stride", "n_scores", "dimensions", "n_components", "n_descriptors")
         for name in counts:
             check_count(name, getattr(self, name))
+        check_choice("shared_root", self.shared_root, (True, False))
         check_choice("projection", self.projection, METHODS)
         check_choice("assignment", self.assignment, tuple(THRESHOLDS))
         if not isinstance(self.windows, list | tuple | range) or not self.windows:
@@ -218,7 +245,7 @@ def _normalised_vector(mixture: Mixture, statistics: Statistics) -> FloatArray:
 def _top_vector(job: tuple[FisherNetworkChannel, IntArray], scene: Scene) -> FloatArray:
     network, folds = job
     mixture, chunks = network._top_mixture, network._top_features(scene, folds[scene.row])
-    sums = (mixture.statistics(each.masked().descriptors, network.assignment) for each in chunks)
+    sums = (mixture.statistics(each.masked().descriptors, network.first.assignment) for each in chunks)
     return _normalised_vector(mixture, reduce(Statistics.plus, sums))
 
 
