@@ -3,7 +3,7 @@
 import math
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,10 @@ from fisherkit.arrays import BoolArray, FloatArray
 from fisherkit.data.samples import Picture
 from fisherkit.errors import InputError
 from fisherkit.nn.backbone_files import Preprocessing, first_line
+from fisherkit.nn.backbone_products import NumpyProducts
+from fisherkit.runtime.blas import single_threaded_blas
 
+_CPU_BATCH = 4  # the activations of more would not stay in cache
 _LOADING = threading.Lock()
 
 
@@ -37,8 +40,7 @@ class Network:
 
     def run(self, pictures: Sequence[Picture]) -> list[tuple[FloatArray, FloatArray]]:
         """Each picture's pooled vector (width,) and tokens (rows, columns, width)."""
-        # A CPU gains little from a batch, and its rounding would depend on the batch's size.
-        size = 1 if self._device.type == "cpu" else max(1, len(pictures))
+        size = _CPU_BATCH if self._device.type == "cpu" else max(1, len(pictures))
         outputs: list[tuple[FloatArray, FloatArray]] = []
         with _one_thread(), torch.inference_mode():
             for start in range(0, len(pictures), size):
@@ -58,7 +60,8 @@ class Network:
 
     def _forward(self, batch: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         batch = batch.contiguous(memory_format=torch.channels_last)
-        hidden = self._module(pixel_values=batch).last_hidden_state
+        with NumpyProducts() if self._device.type == "cpu" else nullcontext():
+            hidden = self._module(pixel_values=batch).last_hidden_state
         if hidden.ndim == 4:
             return hidden.mean(dim=(2, 3)), hidden.permute(0, 2, 3, 1)
         # A transformer's class token and registers come before its square of patch tokens.
@@ -121,7 +124,8 @@ def _one_thread() -> Iterator[None]:
     n_threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        yield
+        with single_threaded_blas:
+            yield
     finally:
         torch.set_num_threads(n_threads)
 
