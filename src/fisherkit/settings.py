@@ -61,7 +61,7 @@ class Settings(BaseModel):
     step: Count = 4
     cell: Annotated[int, Field(ge=2, le=64)] = 6
     scales: Annotated[int, Field(ge=1, le=16)] = 5
-    min_contrast: Annotated[float, Field(ge=0)] = 0.005
+    min_contrast: Annotated[float, Field(ge=0)] = 0.0005
     sift_dimensions: Annotated[int, Field(gt=0, le=128)] = 77
     colour_dimensions: Count = 45
     descriptor_dimensions: Count = 128
@@ -141,7 +141,13 @@ class Settings(BaseModel):
         return self
 
 
-_AS_PUBLISHED = {"intra_normalise": False, "mixture_images": 10_000, "mixture_descriptors": 1_000_000}
+# The paper's size. The network that `auto` tries has fewer inputs, to be quick.
+_HYBRID_OUTPUTS = 4096
+_AS_PUBLISHED = {
+    "intra_normalise": False,
+    "mixture_images": 10_000,
+    "mixture_descriptors": 1_000_000,
+}
 
 PRESETS: dict[str, dict[str, Any]] = {
     "fast": {
@@ -165,7 +171,6 @@ PRESETS: dict[str, dict[str, Any]] = {
         "arch": "hybrid",
         "n_components": 1024,
         "colour_weight": 0.5,
-        "outputs": 4096,
         "hidden": (4096, 4096, 4096),
     },
     "paper-fishnet": {
@@ -195,6 +200,8 @@ def resolve(preset: str, *overrides: Mapping[str, Any] | None) -> Settings:
             raise InputError(f"settings is {override!r}. Give a dict, such as {{'step': 8}}.")
         given |= with_known_keys(override or {})
     values = PRESETS[name] | given
+    if _lower(values.get("arch")) == "hybrid":
+        values.setdefault("outputs", _HYBRID_OUTPUTS)
     try:
         return Settings.model_construct(set(given), **dict(Settings(**values)))
     except ValidationError as error:

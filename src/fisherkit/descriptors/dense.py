@@ -49,7 +49,7 @@ class DenseSift(GridDescriptor):
     A patch whose contrast is under `min_contrast` gives zeros, as a flat one does.
     """
 
-    min_contrast: float = 0.005
+    min_contrast: float = 0.0005
 
     def length(self, n_bands: int) -> int:
         return CELLS_PER_SIDE**2 * 8

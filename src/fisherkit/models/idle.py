@@ -14,7 +14,13 @@ _READING = ("max_pixels", "min_side", "bands", "draft")
 _GRID = ("step", "cell", "scales")
 _SIFT = ("min_contrast", "sift_dimensions")
 _OF_IMAGES = (*_READING, "features", *_GRID, *_SIFT, "colour_dimensions", "position", "pyramid")
-_OF_MIXTURES = ("n_components", "assignment", "mixture_images", "mixture_descriptors")
+_OF_MIXTURES = (
+    "n_components",
+    "assignment",
+    "intra_normalise",
+    "mixture_images",
+    "mixture_descriptors",
+)
 _OF_CHANNELS = (*_OF_IMAGES, "descriptor_dimensions", "token_components", *_OF_MIXTURES)
 _OF_REDUCTION = ("outputs", "whitening")
 _OF_NETWORKS = ("hidden", "dropout", "learning_rate", "max_epochs", "search", "bag_outputs")
