@@ -9,6 +9,8 @@ namespace fisherkit::FISHERKIT_LEVEL {
 namespace {
 
 constexpr Index kBatch = 32;
+// An entry whose terms cancel would otherwise have a gain without bound.
+constexpr float kRootFloor = 0.3f;
 
 struct Member {
   Index patch;
@@ -35,40 +37,83 @@ Membership group_by_component(const Assignments& assignments, Index n, Index n_c
   return groups;
 }
 
+// The gradients of one Gaussian at a time.
+class Gradients {
+ public:
+  Gradients(const ProjectedMixture& mixture, const float* descriptors)
+      : mixture_(mixture),
+        descriptors_(descriptors),
+        n_features_(mixture.n_features),
+        mean_(n_features_),
+        inverse_deviation_(n_features_),
+        gains_(2 * n_features_),
+        one_(gains_.size()),
+        total_(gains_.size()) {}
+
+  void select(Index k) {
+    const float scale = 1 / std::sqrt(mixture_.weights[k]);
+    for (Index d = 0; d < n_features_; ++d) {
+      mean_[d] = mixture_.means[k * n_features_ + d];
+      inverse_deviation_[d] = 1 / std::sqrt(float(mixture_.variances[k * n_features_ + d]));
+      gains_[d] = scale;
+      gains_[n_features_ + d] = scale * float(M_SQRT1_2);
+    }
+  }
+
+  void share_root(const Member* begin, const Member* end) {
+    const Index depth = gains_.size();
+    std::fill(total_.begin(), total_.end(), 0.0f);
+    for (const Member* member = begin; member != end; ++member) {
+      write(*member, one_.data());
+      for (Index d = 0; d < depth; ++d) total_[d] += one_[d];
+    }
+    for (float& value : total_) value = std::abs(value);
+    const float floor = kRootFloor * std::accumulate(total_.begin(), total_.end(), 0.0f) / depth;
+    for (Index d = 0; d < depth; ++d) {
+      gains_[d] = floor > 0 ? gains_[d] / std::sqrt(total_[d] + floor) : 0;
+    }
+  }
+
+  void write(Member member, float* __restrict gradient) const {
+    const Index n_features = n_features_;
+    const float* x = descriptors_ + member.patch * n_features;
+    for (Index d = 0; d < n_features; ++d) {
+      const float u = (x[d] - mean_[d]) * inverse_deviation_[d];
+      gradient[d] = member.posterior * gains_[d] * u;
+      gradient[n_features + d] = member.posterior * gains_[n_features + d] * (u * u - 1);
+    }
+  }
+
+ private:
+  const ProjectedMixture& mixture_;
+  const float* const descriptors_;
+  const Index n_features_;
+  Buffer<float> mean_, inverse_deviation_, gains_, one_, total_;
+};
+
 }  // namespace
 
 // The blocks are too large for the cache, so each is read once, for all of its patches.
 void project_patches(const ProjectedMixture& mixture, const float* descriptors, Index n,
-                     const Assignments& assignments, float* out) {
-  const Index n_features = mixture.n_features, depth = 2 * n_features, width = mixture.width;
+                     const Assignments& assignments, bool shared_root, float* out) {
+  const Index depth = 2 * mixture.n_features, width = mixture.width;
   const Membership groups = group_by_component(assignments, n, mixture.n_components);
-  Buffer<float> mean(n_features), inverse_deviation(n_features);
-  Buffer<float> gradients(kBatch * depth), projected(kBatch * width);
+  Gradients gradients(mixture, descriptors);
+  Buffer<float> batch(kBatch * depth), projected(kBatch * width);
   std::fill_n(out, n * width, 0.0f);
 
   for (Index k = 0; k < mixture.n_components; ++k) {
-    const float scale = 1 / std::sqrt(mixture.weights[k]);
-    for (Index d = 0; d < n_features; ++d) {
-      mean[d] = mixture.means[k * n_features + d];
-      inverse_deviation[d] = 1 / std::sqrt(mixture.variances[k * n_features + d]);
-    }
-    for (Index first = groups.starts[k]; first < groups.starts[k + 1]; first += kBatch) {
-      const Index count = std::min(kBatch, groups.starts[k + 1] - first);
-      const Member* members = &groups.members[first];
-      for (Index row = 0; row < count; ++row) {
-        const float* x = descriptors + members[row].patch * n_features;
-        const float for_mean = members[row].posterior * scale, for_variance = for_mean * M_SQRT1_2;
-        float* gradient = &gradients[row * depth];
-        for (Index d = 0; d < n_features; ++d) {
-          const float u = (x[d] - mean[d]) * inverse_deviation[d];
-          gradient[d] = for_mean * u;
-          gradient[n_features + d] = for_variance * (u * u - 1);
-        }
-      }
-      multiply(gradients.data(), mixture.blocks + k * depth * width, nullptr, count, depth, width,
+    const Member* members = groups.members.data() + groups.starts[k];
+    const Member* const end = groups.members.data() + groups.starts[k + 1];
+    gradients.select(k);
+    if (shared_root) gradients.share_root(members, end);
+    while (members != end) {
+      const Index count = std::min<Index>(kBatch, end - members);
+      for (Index row = 0; row < count; ++row) gradients.write(members[row], &batch[row * depth]);
+      multiply(batch.data(), mixture.blocks + k * depth * width, nullptr, count, depth, width,
                projected.data());
-      for (Index row = 0; row < count; ++row) {
-        float* total = out + members[row].patch * width;
+      for (Index row = 0; row < count; ++row, ++members) {
+        float* total = out + members->patch * width;
         for (Index column = 0; column < width; ++column) {
           total[column] += projected[row * width + column];
         }

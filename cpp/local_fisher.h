@@ -20,9 +20,13 @@ struct ProjectedMixture {
   Index n_components, n_features, width;
 };
 
-// With p a posterior and u = (x − mean) / standard deviation, writes the sum over Gaussians of
-// p / √weight · (u, (u² − 1) / √2) · block, for each of `descriptors` (n, D), to out (n, width).
+// With p a posterior and u = (x − mean) / standard deviation, a descriptor's gradient for one
+// Gaussian is p / √weight · (u, (u² − 1) / √2). Writes the sum over Gaussians of gradient · block,
+// for each of `descriptors` (n, D), to out (n, width).
+//
+// With `shared_root`, and g a Gaussian's gradient summed over all descriptors, each gradient is
+// first divided by √(|g| + 0.3 · mean |g|), entry by entry: they then sum to about g's signed root.
 void project_patches(const ProjectedMixture& mixture, const float* descriptors, Index n,
-                     const Assignments& assignments, float* out);
+                     const Assignments& assignments, bool shared_root, float* out);
 
 }  // namespace fisherkit::FISHERKIT_LEVEL

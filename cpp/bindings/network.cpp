@@ -11,7 +11,8 @@ namespace {
 
 void project(Input<double, 1> weights, Input<double, 2> means, Input<double, 2> variances,
              Input<float, 3> blocks, Input<float, 2> descriptors, Input<int64_t, 1> starts,
-             Input<int32_t, 1> components, Input<float, 1> values, Output<float, 2> out) {
+             Input<int32_t, 1> components, Input<float, 1> values, bool shared_root,
+             Output<float, 2> out) {
   const Index n_components = means.shape(0), n_features = means.shape(1);
   const Index n = descriptors.shape(0), width = blocks.shape(2), total = values.size();
   require(Index(weights.size()) == n_components && variances.size() == means.size(),
@@ -30,7 +31,7 @@ void project(Input<double, 1> weights, Input<double, 2> means, Input<double, 2> 
   project_patches({weights.data(), means.data(), variances.data(), blocks.data(), n_components,
                    n_features, width},
                   descriptors.data(), n, {starts.data(), components.data(), values.data()},
-                  out.data());
+                  shared_root, out.data());
 }
 
 void stack(Input<float, 3> features, Input<int64_t, 1> sizes, Input<int64_t, 1> rows,
@@ -52,8 +53,8 @@ void stack(Input<float, 3> features, Input<int64_t, 1> sizes, Input<int64_t, 1> 
 
 void bind_network(nb::module_& module) {
   module.def("project_patches", &project, "weights"_a, "means"_a, "variances"_a, "blocks"_a,
-             "descriptors"_a, "starts"_a, "components"_a, "values"_a, "out"_a.noconvert(),
-             ReleaseGil());
+             "descriptors"_a, "starts"_a, "components"_a, "values"_a, "shared_root"_a,
+             "out"_a.noconvert(), ReleaseGil());
   module.def("stack_windows", &stack, "features"_a, "sizes"_a, "rows"_a, "columns"_a,
              "projection"_a.none(), "out"_a.noconvert(), ReleaseGil());
 }

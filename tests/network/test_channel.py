@@ -165,7 +165,8 @@ def test_what_lies_well_outside_the_mask_changes_nothing(deep):
     assert not np.allclose(one[-128:], unmasked[-128:], atol=1e-2)
 
 
-def test_chunks_add_up(deep, source, monkeypatch):
+def test_chunks_add_up(fit, source, monkeypatch):
+    deep = fit(n_layers=3, shared_root=False)
     whole = deep.encode(scenes_of(source)[:1])
     monkeypatch.setattr(dense, "MOST_PATCHES", grid.PatchGrid().patches_along(64) ** 2)
     assert len(list(deep.first.patches(scenes_of(source)[0]))) > 1
@@ -177,12 +178,12 @@ def test_unreadable_rows_are_left_out(fit, source, tmp_path):
     samples = [*as_samples([tmp_path / "broken.png"]), *source.samples]
     network = fit(np.append(1, LABELS), np.append(0, FOLDS), SceneSource(source.preparer, samples))
     for fold, blocks in fit().layers_[0].blocks.items():
-        np.testing.assert_array_equal(network.layers_[0].blocks[fold], blocks)
+        np.testing.assert_allclose(network.layers_[0].blocks[fold], blocks, rtol=1e-5)
 
 
 def test_a_large_source_is_learned_from_a_balanced_subset(fit, source, monkeypatch):
-    monkeypatch.setattr(channel_module, "_MOST_SAMPLES", 9)
-    monkeypatch.setattr(channel_module, "_SAMPLES_FOR_MIXTURE", 9)
+    for limit in ("_MOST_SAMPLES", "_SAMPLES_FOR_SPREADS", "_SAMPLES_FOR_MIXTURE"):
+        monkeypatch.setattr(channel_module, limit, 9)
     labels, passes = np.append(LABELS, np.zeros(24 * 99, int)), []
 
     class Watched(SceneSource):
@@ -191,7 +192,7 @@ def test_a_large_source_is_learned_from_a_balanced_subset(fit, source, monkeypat
             return super().map(function, shared, description, rows)
 
     fit(labels, np.tile(FOLDS, 100), Watched(source.preparer, source.samples * 100))
-    assert passes == [[3, 3, 3], [3, 3, 3]]
+    assert passes == [[3, 3, 3]] * 3
 
 
 @pytest.mark.parametrize(

@@ -49,10 +49,14 @@ def window_vector(descriptors, mixture, assignment):
     return np.append((weighted * u).sum(axis=0), (weighted * (u**2 - 1)).sum(axis=0) / 2**0.5)
 
 
-def literal_stacks(patches, mixture, assignment, directions, windows, stride):
+def literal_stacks(patches, mixture, assignment, directions, windows, stride, shared_root):
     """Yields each stack, the patch at its centre and its window."""
     start = 0
     usable = np.ones(len(patches.descriptors), bool) if patches.usable is None else patches.usable
+    if shared_root:
+        whole = np.abs(window_vector(patches.descriptors[usable], mixture, assignment))
+        whole = whole.reshape(2, K, D)
+        directions = directions / np.sqrt(whole + 0.3 * whole.mean((0, 2), keepdims=True)).ravel()
     for height, width in patches.grids:
         cells = start + np.arange(height * width).reshape(height, width)
         start += cells.size
@@ -68,27 +72,28 @@ def literal_stacks(patches, mixture, assignment, directions, windows, stride):
                     yield stack / (np.linalg.norm(stack) or 1), cells[i, j], q
 
 
+@pytest.mark.parametrize("shared_root", [True, False])
 @pytest.mark.parametrize("assignment", ["hard", "soft"])
 @pytest.mark.parametrize(
     ("n_directions", "windows", "stride", "usable_share"),
     [(32, (3, 5), 2, None), (21, (1, 20), 3, 0.6), (1, (2,), 4, None)],
 )
 def test_the_fast_layer_equals_the_literal_one(
-    rng, mixture, assignment, n_directions, windows, stride, usable_share
+    rng, mixture, assignment, n_directions, windows, stride, usable_share, shared_root
 ):
     patches = random_patches(rng, usable_share)
     directions = rng.normal(size=(n_directions, 2 * K * D))
-    literal = literal_stacks(patches, mixture, assignment, directions, windows, stride)
+    literal = literal_stacks(patches, mixture, assignment, directions, windows, stride, shared_root)
     stacks, centres, sizes = map(np.array, zip(*literal, strict=True))
     positions = patches.positions[centres] + np.outer(np.log2(sizes), [0, 0, 1])
-    parts = mixture, assignment, {-1: as_blocks(directions, mixture)}, windows, stride
+    parts = mixture, assignment, {-1: as_blocks(directions, mixture)}, windows, stride, shared_root
 
     plain = FisherLayer(*parts).transform(patches)
     np.testing.assert_allclose(plain.descriptors, stacks, atol=2e-5)
 
     pca = Projection.fit(stacks, 18)
-    reduced = FisherLayer(*parts, pca).transform(patches)
-    expected = np.hstack([(stacks - pca.mean) @ pca.components, positions])
+    reduced = FisherLayer(*parts, (2, 3, 0.5), pca).transform(patches)
+    expected = np.hstack([(stacks - pca.mean) @ pca.components, positions * [2, 3, 0.5]])
     np.testing.assert_allclose(reduced.descriptors, expected, atol=2e-5)
     assert sum(height * width for height, width in reduced.grids) == len(stacks)
     if usable_share:
@@ -97,13 +102,15 @@ def test_the_fast_layer_equals_the_literal_one(
 
 def test_each_grid_and_window_gives_a_grid(rng, mixture):
     blocks = {-1: rng.normal(size=(K, 2 * D, 4)).astype(np.float32)}
-    grids = FisherLayer(mixture, "hard", blocks, (3, 50), 2).transform(random_patches(rng)).grids
+    grids = (
+        FisherLayer(mixture, "hard", blocks, (3, 50), 2, True).transform(random_patches(rng)).grids
+    )
     assert grids == ((4, 6), (4, 6), (2, 1), (2, 1), (1, 1), (1, 1), (1, 2), (1, 2))
 
 
 def test_a_fold_has_its_own_directions(rng, mixture):
     patches, whole = random_patches(rng), rng.normal(size=(K, 2 * D, 4)).astype(np.float32)
-    layer = FisherLayer(mixture, "hard", {-1: whole, 0: -whole}, (3,), 2)
+    layer = FisherLayer(mixture, "hard", {-1: whole, 0: -whole}, (3,), 2, True)
     usual = layer.transform(patches).descriptors
     np.testing.assert_array_equal(layer.transform(patches, 0).descriptors, -usual)
     np.testing.assert_array_equal(layer.transform(patches, 1).descriptors, usual)
@@ -123,4 +130,4 @@ def test_a_gaussian_that_the_mixture_lacks_is_refused(kernels, mixture):
     posteriors = np.array([0, 1]), np.array([K], np.int32), np.ones(1, np.float32)
     gaussians, out = (mixture.weights, mixture.means, mixture.variances), blocks[0, :1].copy()
     with pytest.raises(ValueError, match="must name a Gaussian"):
-        kernels.project_patches(*gaussians, blocks, descriptors, *posteriors, out)
+        kernels.project_patches(*gaussians, blocks, descriptors, *posteriors, True, out)

@@ -62,6 +62,7 @@ def project_patches(
     starts: IntArray,
     components: IntArray,
     values: FloatArray,
+    shared_root: bool,
     out: FloatArray,
 ) -> None: ...
 def stack_windows(

@@ -84,6 +84,7 @@ class FisherNetworkChannel(Estimator):
         random_state: int = 0,
     ) -> None:
         self.first = first
+        self.name = first.name
         self.n_layers = n_layers
         self.windows = windows
         self.stride = stride
@@ -114,10 +115,6 @@ class FisherNetworkChannel(Estimator):
                 self.layers_.append(replace(layer, projection=projection))
                 self.mixtures_.append(mixture)
         return self
-
-    @property
-    def name(self) -> str:
-        return self.first.name
 
     @property
     def batch_size(self) -> int:
@@ -192,7 +189,9 @@ class FisherNetworkChannel(Estimator):
         blocks = {fold: as_blocks(directions, mixture) for fold, directions in fitted}
         weights = _POSITION_WEIGHTS if self.first.position else (0.0, 0.0, 0.0)
         windows = tuple(self.windows)
-        return FisherLayer(mixture, self.assignment, blocks, windows, self.stride, self.shared_root, weights)
+        return FisherLayer(
+            mixture, self.assignment, blocks, windows, self.stride, self.shared_root, weights
+        )
 
     def _balanced(self, layer: FisherLayer, labelled: _Labelled) -> FisherLayer:
         """Directions of equal spread: principal ones would otherwise drown the supervised."""
@@ -245,7 +244,9 @@ def _normalised_vector(mixture: Mixture, statistics: Statistics) -> FloatArray:
 def _top_vector(job: tuple[FisherNetworkChannel, IntArray], scene: Scene) -> FloatArray:
     network, folds = job
     mixture, chunks = network._top_mixture, network._top_features(scene, folds[scene.row])
-    sums = (mixture.statistics(each.masked().descriptors, network.first.assignment) for each in chunks)
+    sums = (
+        mixture.statistics(each.masked().descriptors, network.first.assignment) for each in chunks
+    )
     return _normalised_vector(mixture, reduce(Statistics.plus, sums))
 
 

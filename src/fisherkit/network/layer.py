@@ -24,8 +24,11 @@ class FisherLayer:
         blocks: For each fold, and for `ALL_FOLDS`, directions as `as_blocks` lays them out.
         windows: The sides of the windows, in cells of the input grid.
         stride: The cells between one stack and the next.
-        projection: The PCA of stacks, after which their position is appended. Without one, the
-            layer gives the stacks themselves.
+        shared_root: Whether each entry of a local Fisher vector is scaled as the signed root
+            scales that entry for all the patches together. The directions are learned after that
+            root, and without it a texture that repeats drowns the rest.
+        position_weights: The factors of x, y and log scale, which are appended after the PCA.
+        projection: The PCA of stacks. Without one, the layer gives the stacks themselves.
     """
 
     mixture: Mixture
@@ -33,6 +36,8 @@ class FisherLayer:
     blocks: Mapping[int, FloatArray]
     windows: tuple[int, ...]
     stride: int
+    shared_root: bool
+    position_weights: tuple[float, float, float] = (1.0, 1.0, 1.0)
     projection: Projection | None = None
 
     def transform(self, patches: Patches, fold: int = ALL_FOLDS) -> Patches:
@@ -56,10 +61,14 @@ class FisherLayer:
             positions[span, 2] += np.repeat(np.log2(sizes), len(rows) * len(columns))
             start = span.stop
         if self._affine is not None:
-            stacks[:, -3:] = positions
+            stacks[:, -3:] = positions * self.position_weights
         grids = tuple((len(rows), len(columns)) for _, _, rows, columns, _ in layout for _ in sizes)
         usable = None if patches.usable is None else patches.usable[centres]
         return Patches(stacks, positions, grids, usable)
+
+    def scaled(self, gains: FloatArray) -> "FisherLayer":
+        """The layer with each direction multiplied by its one of `gains` (m,)."""
+        return replace(self, blocks={fold: each * gains for fold, each in self.blocks.items()})
 
     def without_folds(self) -> "FisherLayer":
         """The layer for samples that it was not fitted on."""
@@ -68,12 +77,14 @@ class FisherLayer:
     def _project(self, patches: Patches, blocks: FloatArray) -> FloatArray:
         """Each patch's own projected Fisher vector (n, m); zeros outside the mask."""
         mixture, descriptors = self.mixture, np.ascontiguousarray(patches.descriptors, np.float32)
-        posteriors = mixture.posteriors(descriptors, self.assignment)
+        starts, components, values = mixture.posteriors(descriptors, self.assignment)
+        if patches.usable is not None:
+            values = values * np.repeat(patches.usable, np.diff(starts))
         projected = np.empty((len(descriptors), blocks.shape[2]), np.float32)
         gaussians = mixture.weights, mixture.means, mixture.variances
-        native.project_patches(*gaussians, blocks, descriptors, *posteriors, projected)
-        if patches.usable is not None:
-            projected[~patches.usable] = 0
+        native.project_patches(
+            *gaussians, blocks, descriptors, starts, components, values, self.shared_root, projected
+        )
         return projected
 
     def _layout(
@@ -92,7 +103,9 @@ class FisherLayer:
 
     @cached_property
     def _affine(self) -> FloatArray | None:
-        return self.projection and self.projection.affine(spare_columns=3).astype(np.float32)
+        if self.projection is None:
+            return None
+        return self.projection.affine(spare_columns=3).astype(np.float32)
 
 
 def as_blocks(directions: FloatArray, mixture: Mixture) -> FloatArray:
