@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
-from fisherkit.arrays import Array, IntArray
+from fisherkit.arrays import Array, BoolArray, IntArray
 
 _RESAMPLES = 200  # enough for a standard error, to within 5% of itself
-_LEVEL = 0.95
+_UPPER_TAIL = 0.975
 
 
 class Estimate(NamedTuple):
@@ -27,14 +27,14 @@ def units_of(groups: Array | None, n_rows: int) -> IntArray:
 
 
 def estimate(
-    measure: Callable[[IntArray], ArrayLike], units: IntArray, n_units: ArrayLike | None = None
+    measure: Callable[[IntArray], ArrayLike], units: IntArray, members: BoolArray | None = None
 ) -> list[Estimate]:
     """The k values that `measure` gives for a list of rows, each with its interval.
 
     That is Wilson's interval for the number of independent trials that would vary as much as the
     measure does over bootstrap resamples of the `units` (n,). Unlike the resamples' percentiles,
     it has a width when every answer is right: the units then count as the trials.
-    `n_units` (k,) says how many units each value rests on, if not on all. NaN is undefined.
+    `members` (n, k) are the rows that each value rests on, if not all. NaN is undefined.
     """
     rows, total = np.arange(len(units)), int(units.max()) + 1
     values = np.atleast_1d(np.asarray(measure(rows), np.float64))
@@ -44,20 +44,21 @@ def estimate(
     )
     resampled = np.array([np.atleast_1d(measure(rows.repeat(drawn[units]))) for drawn in draws])
     variances = np.ma.masked_invalid(resampled).var(axis=0).filled(0)
-    counts = np.broadcast_to(total if n_units is None else n_units, values.shape)
-    return [_wilson(*map(float, each)) for each in zip(values, variances, counts, strict=True)]
+    bases = [units] * len(values) if members is None else [units[flags] for flags in members.T]
+    return list(map(_wilson, values.tolist(), variances.tolist(), bases))
 
 
-def _wilson(value: float, variance: float, n_units: float) -> Estimate:
+def _wilson(value: float, variance: float, units: IntArray) -> Estimate:
+    n_rows, n_units = len(units), len(np.unique(units))
     if n_units < 2 or np.isnan(value):
         return Estimate(value, np.nan, np.nan)
+    trials: float = n_units
     if variance > 1e-15 and 0 < value < 1:
-        # Few units make the variance both too small and uncertain: hence n − 1, and Student's t.
-        trials = value * (1 - value) / variance * (n_units - 1) / n_units
-        quantile = stdtrit(n_units - 1, (1 + _LEVEL) / 2)
-    else:
-        trials, quantile = n_units, stdtrit(np.inf, (1 + _LEVEL) / 2)
-    pull = quantile**2 / trials
+        # The variance of few groups comes out too small, and is itself uncertain.
+        few = (1 - 1 / n_units) / (1 - 1 / n_rows)
+        few *= (stdtrit(n_rows - 1, _UPPER_TAIL) / stdtrit(n_units - 1, _UPPER_TAIL)) ** 2
+        trials = few * value * (1 - value) / variance
+    pull = ndtri(_UPPER_TAIL) ** 2 / trials
     centre = (value + pull / 2) / (1 + pull)
     half = np.sqrt(pull * value * (1 - value) + pull**2 / 4) / (1 + pull)
     return Estimate(value, float(max(centre - half, 0)), float(min(centre + half, 1)))

@@ -63,12 +63,11 @@ def class_results(outcomes: Outcomes) -> list[ClassResult]:
         counts = np.bincount(rows, minlength=len(outcomes))
         return _ratio(counts @ found, counts @ present)
 
-    n_units = [len(np.unique(units[is_member])) for is_member in positives.T]
     specificities = _ratio((negatives & ~given).sum(axis=0), negatives.sum(axis=0))
     n_found = found.sum(axis=0)
     precisions = _ratio(n_found, n_found + (negatives & given).sum(axis=0))
     results = []
-    for column, sensitivity in enumerate(estimate(sensitivities, units, n_units)):
+    for column, sensitivity in enumerate(estimate(sensitivities, units, positives)):
         counted = positives[:, column] | negatives[:, column]
         is_member, scores = positives[counted, column], outcomes.probabilities[counted, column]
         is_known = column < outcomes.n_known

@@ -20,7 +20,8 @@ from fisherkit.runtime.progress import notice_once
 class Predictions:
     """The readable part of a data set, with `probabilities` (n, classes) over the model's classes.
 
-    `thresholds` (classes,) is the probability from which a label of multi-label data is given.
+    `thresholds` (classes,) or (n, classes) is the probability from which a label of multi-label
+    data is given.
     """
 
     dataset: Dataset

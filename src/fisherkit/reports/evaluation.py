@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -163,6 +164,7 @@ def _mistakes(
             {
                 "image": image,
                 "path": samples[row].name,
+                "short_path": PurePath(*PurePath(samples[row].name).parts[-2:]),
                 "label": outcomes.names[column],
                 "probability": outcomes.probabilities[row, column],
                 "truth": _listed(outcomes, outcomes.is_positive[row]),

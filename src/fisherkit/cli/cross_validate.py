@@ -1,0 +1,67 @@
+"""fisherkit cross-validate"""
+
+from pathlib import Path
+from typing import Annotated
+
+from fisherkit.cli.options import (
+    Data,
+    ImageOptions,
+    Json,
+    LabelOptions,
+    ModelOptions,
+    Report,
+    RunOptions,
+    SettingOptions,
+    option,
+)
+from fisherkit.cli.output import check_output, print_metrics, print_table
+from fisherkit.errors import InputError
+
+
+def cross_validate(
+    data: Data,
+    *,
+    folds: Annotated[int, option("N", "How many folds. [default: 5]")] = 5,
+    report: Report = None,
+    out: Annotated[Path | None, option("FILE.csv", "Write the out-of-fold predictions.")] = None,
+    model: ModelOptions,
+    settings: SettingOptions,
+    labels: LabelOptions,
+    images: ImageOptions,
+    run: RunOptions,
+    as_json: Json = False,
+) -> None:
+    """Estimate accuracy without a test set, by training once for each fold."""
+    from fisherkit.evaluation import cross_validation
+
+    for output in (report, out):
+        check_output(output, data, settings.config, model.encoder)
+    if report is not None and out is not None and report.resolve() == out.resolve():
+        raise InputError(f"--report and --out are both {out}. Give two names.")
+    classifier, dataset = model.classifier(settings, images), labels.load(data, "train", images)
+    with run.apply():
+        result = cross_validation.cross_validate(classifier, dataset, folds)
+        if as_json:
+            print_metrics(result.predictions.metrics() | {"folds": result.folds}, as_json)
+        else:
+            rows = [
+                (
+                    f["fold"],
+                    f["n_images"],
+                    "-" if f["score"] is None else f"{f['score']:.4f}",
+                    f["head"],
+                )
+                for f in result.folds
+            ]
+            print_table(
+                rows, ("Fold", "Images", "mAP" if dataset.multilabel else "Accuracy", "Head")
+            )
+            print()
+            print_metrics(result.predictions.metrics(), as_json)
+        if out is not None:
+            result.write_table(out)
+        if report is not None:
+            from fisherkit.reports.evaluation import write_evaluation_report
+
+            title = f"{len(result.folds)} folds of {data}"
+            write_evaluation_report(report, result.predictions, result.first, title, result.folds)

@@ -1,0 +1,125 @@
+"""Where in an image the evidence for a class lies."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from fisherkit.arrays import FloatArray
+from fisherkit.data.samples import Bag, Picture, Sample
+from fisherkit.data.views import apply_view
+from fisherkit.descriptors.scenes import Scene
+from fisherkit.encoding.channel import FisherChannel
+from fisherkit.models.blocks import Block, Blocks, WeightedBlocks, Weights
+from fisherkit.models.branch import Branch
+from fisherkit.models.classifier import ImageClassifier
+from fisherkit.models.extractor import Extractor
+from fisherkit.models.layers import FrozenChannel
+from fisherkit.models.linearisation import pull_back, pull_back_embedding
+from fisherkit.models.patch_shares import Shares, fisher_shares, occlusion_shares
+from fisherkit.network.channel import FisherNetworkChannel
+from fisherkit.runtime.context import using
+
+_ROW = np.zeros(1, np.intp)
+
+
+@dataclass(frozen=True, eq=False)
+class Attribution:
+    """A class's `score` for the original view: the `intercept` plus the shares of the `blocks`.
+
+    The patches' `shares` add up to those of the blocks, unless some block has no patches.
+    """
+
+    content: Picture | Bag
+    score: float
+    intercept: float
+    blocks: dict[str, float]
+    shares: list[Shares]
+
+    @property
+    def placed(self) -> float:
+        """The sum of the patches' shares."""
+        return float(sum(each.values.sum() for each in self.shares))
+
+    def descriptor_shares(self) -> FloatArray:
+        """(n,) for the descriptors of a bag."""
+        return np.sum([each.values for each in self.shares], axis=0)
+
+    def heat_map(self) -> FloatArray:
+        """(H, W): every patch's share, spread evenly over the pixels that it covers."""
+        assert isinstance(self.content, Picture)
+        height, width, _ = self.content.pixels.shape
+        changes = np.zeros((height + 1, width + 1))
+        for _, values, boxes in self.shares:
+            assert boxes is not None
+            left, top, right, bottom = np.rint(boxes * ([width, height] * 2)).astype(int).T
+            left, top = np.minimum(left, right - 1).clip(0), np.minimum(top, bottom - 1).clip(0)
+            right, bottom = np.maximum(right, 1), np.maximum(bottom, 1)
+            density = values / ((right - left) * (bottom - top))
+            for rows, down in ((top, 1), (bottom, -1)):
+                for columns, across in ((left, 1), (right, -1)):
+                    np.add.at(changes, (rows, columns), down * across * density)
+        return changes.cumsum(axis=0).cumsum(axis=1)[:height, :width]
+
+
+def attribute(classifier: ImageClassifier, sample: Sample, column: int) -> Attribution:
+    """Share out the score of the class in this `column` among the sample's patches."""
+    used = {name for branch in classifier.branches_ for name in branch.weights}
+    extractor = classifier.extractor_.keeping(used)
+    with using():
+        scene = Scene(apply_view(extractor.preparer.prepare(sample), "original"))
+        blocks = _encode(extractor, scene)
+        score, weights = 0.0, dict[str, FloatArray]()
+        for branch in classifier.branches_:
+            chosen = np.zeros((1, len(classifier.classes_)), np.float32)
+            chosen[0, column] = np.broadcast_to(branch.share, chosen.shape[1])[column]
+            score += float(np.vdot(chosen, branch.class_scores([blocks])))
+            for name, own in _branch_weights(branch, blocks, chosen).items():
+                weights[name] = weights.get(name, 0) + own
+        totals = {name: float(_vector(blocks, {name: 1})[0] @ own) for name, own in weights.items()}
+        shares = list(_shares(extractor, scene, weights))
+    return Attribution(scene.content, score, score - sum(totals.values()), totals, shares)
+
+
+def _encode(extractor: Extractor, scene: Scene) -> Blocks:
+    vectors = [channel.encode([scene]) for channel in extractor.channels]
+    return {
+        name: Block(vector, columns)
+        for number, vector in enumerate(vectors)
+        for name, columns in extractor.columns(number).items()
+    }
+
+
+def _vector(blocks: Blocks, weights: Weights) -> FloatArray:
+    return WeightedBlocks(blocks, weights).read(_ROW)
+
+
+def _branch_weights(branch: Branch, blocks: Blocks, chosen: FloatArray) -> dict[str, FloatArray]:
+    vector = _vector(blocks, branch.weights)
+    reduced = vector if branch.reduction is None else branch.reduction.transform(vector)
+    weights = np.mean([pull_back(head, reduced, chosen) for head in branch.heads], axis=0)
+    if branch.reduction is not None:
+        weights = pull_back(branch.reduction, vector, weights)
+    return _by_block(weights[0], blocks, branch.weights)
+
+
+def _by_block(joined: FloatArray, blocks: Blocks, weights: Weights) -> dict[str, FloatArray]:
+    """Weights on each block, from those on the `WeightedBlocks`."""
+    ends = np.cumsum([blocks[name].columns.stop - blocks[name].columns.start for name in weights])
+    parts = zip(weights.items(), np.split(joined, ends[:-1]), strict=True)
+    return {name: part * weight**0.5 for (name, weight), part in parts}
+
+
+def _shares(
+    extractor: Extractor, scene: Scene, weights: Mapping[str, FloatArray]
+) -> Iterator[Shares]:
+    for channel in extractor.channels:
+        if isinstance(channel, FisherChannel | FisherNetworkChannel):
+            yield from fisher_shares(channel, scene, weights)
+        elif isinstance(channel, FrozenChannel):
+            blocks, layer = _encode(channel.extractor, scene), channel.embedding
+            vector = _vector(blocks, layer.weights)
+            below = pull_back_embedding(layer.stages, vector, weights[channel.name][None])
+            yield from _shares(channel.extractor, scene, _by_block(below[0], blocks, layer.weights))
+        else:
+            yield occlusion_shares(channel, scene, weights[channel.name])

@@ -1,0 +1,174 @@
+"""From weights on a channel's vector to each patch's share of their dot product."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import reduce
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from fisherkit.arrays import FloatArray, IntArray
+from fisherkit.descriptors.patches import Patches
+from fisherkit.descriptors.scenes import Scene
+from fisherkit.encoding import pyramid
+from fisherkit.encoding.channel import Channel, FisherChannel
+from fisherkit.encoding.fisher import fisher_gradients, signed_sqrt_l2
+from fisherkit.encoding.mixture import Mixture, Statistics
+from fisherkit.network.channel import FisherNetworkChannel
+from fisherkit.runtime.executors import thread_map
+from fisherkit.runtime.matrices import spans
+
+_PAIRS_AT_A_TIME = 1 << 14
+_OCCLUSION_CELLS = 8  # along each side; a window hides 2×2 of them
+
+
+class Shares(NamedTuple):
+    """`values` (n,) of a block's patches, and their `boxes` (n, 4), which a bag's lack.
+
+    A box is left, top, right and bottom, as fractions of the picture's sides.
+    """
+
+    block: str
+    values: FloatArray
+    boxes: FloatArray | None
+
+
+class _Placed(NamedTuple):
+    """Patches with the width and height (grids, 2) of each grid's patches and of its steps."""
+
+    patches: Patches
+    sizes: FloatArray
+    steps: FloatArray
+
+    def boxes(self) -> FloatArray | None:
+        """Those of the usable patches."""
+        patches = self.patches
+        if patches.positions is None:
+            return None
+        centres = patches.positions[:, :2] + 0.5
+        halves = np.repeat(self.sizes / 2, [rows * columns for rows, columns in patches.grids], 0)
+        boxes = np.hstack([centres - halves, centres + halves]).clip(0, 1)
+        return boxes if patches.usable is None else boxes[patches.usable]
+
+
+def fisher_shares(
+    channel: FisherChannel | FisherNetworkChannel, scene: Scene, weights: Mapping[str, FloatArray]
+) -> Iterator[Shares]:
+    """For each block that has `weights` (width,), shares that add up to its dot product."""
+    first = channel if isinstance(channel, FisherChannel) else channel.first
+    mixtures = [first.mixture_, *getattr(channel, "mixtures_", ())]
+    upper = [name for name in channel.blocks if name not in first.blocks]
+    # Each block's layer, and which of the pyramid's tiles each of its regions is made of.
+    whole = np.ones((1, pyramid.N_TILES), np.float32)
+    layout = dict(zip(first.blocks, [(0, whole), (0, pyramid.MEMBERSHIP)], strict=False))
+    layout |= {name: (depth, whole) for depth, name in enumerate(upper, 1)}
+
+    # Twice over the patches, since those of a large picture do not fit in memory together.
+    sums = (
+        [
+            _tile_statistics(m, each.patches, first.assignment)
+            for m, each in zip(mixtures, layers, strict=True)
+        ]
+        for layers in _layers_of_chunks(channel, first, scene)
+    )
+    totals = reduce(lambda a, b: list(map(Statistics.plus, a, b)), sums)
+    on_terms = {
+        name: _term_weights(mixtures[depth], totals[depth], regions, weights[name])
+        for name, (depth, regions) in layout.items()
+        if name in weights
+    }
+    for layers in _layers_of_chunks(channel, first, scene):
+        for name, own in on_terms.items():
+            depth = layout[name][0]
+            usable = layers[depth].patches.masked()
+            values = _weighted_terms(mixtures[depth], usable, first.assignment, own)
+            yield Shares(name, values, layers[depth].boxes())
+
+
+def occlusion_shares(channel: Channel, scene: Scene, weights: FloatArray) -> Shares:
+    """For a channel without patches: how the dot product falls as each window is masked.
+
+    Unlike patches' shares, these need not add up to it.
+    """
+    picture, cells = scene.picture, _OCCLUSION_CELLS
+    height, width, _ = picture.pixels.shape
+    corners = np.array(list(product(range(-1, cells), repeat=2)))
+    boxes = (np.hstack([corners, corners + 2]) / cells).clip(0, 1)
+
+    def dot_without(box: Sequence[float]) -> float:
+        left, top, right, bottom = np.rint(np.multiply(box, [width, height] * 2)).astype(int)
+        mask = np.ones((height, width), bool) if picture.mask is None else picture.mask.copy()
+        mask[top:bottom, left:right] = False
+        return float(channel.encode([Scene(replace(picture, mask=mask))])[0] @ weights)
+
+    intact, *occluded = thread_map(dot_without, [(0, 0, 0, 0), *boxes])
+    return Shares(channel.name, (intact - np.array(occluded)) / 4, boxes)  # 4 windows hide a cell
+
+
+def _layers_of_chunks(
+    channel: Channel, first: FisherChannel, scene: Scene
+) -> Iterator[list[_Placed]]:
+    """Each chunk of first patches, followed by the stacks that each Fisher layer makes of it."""
+    for patches in first.patches(scene):
+        layers = [_placed(patches, first, scene)]
+        for layer in getattr(channel, "layers_", ()):
+            below, windows = layers[-1], np.array(layer.windows)[:, None]
+            sizes = below.sizes[:, None] + (2 * windows - 1) * below.steps[:, None]
+            steps = np.repeat(below.steps * layer.stride, len(windows), axis=0)
+            layers.append(_Placed(layer.transform(below.patches), sizes.reshape(-1, 2), steps))
+        yield layers
+
+
+def _placed(patches: Patches, channel: FisherChannel, scene: Scene) -> _Placed:
+    grid = getattr(channel.descriptor, "grid", None)
+    if grid is None or patches.positions is None:  # tokens tile the picture; a bag has no grids
+        cells = 1 / np.reshape(patches.grids, (-1, 2))[:, ::-1]
+        return _Placed(patches, cells, cells)
+    starts = np.cumsum([0, *(rows * columns for rows, columns in patches.grids[:-1])])
+    pixel = 2 ** patches.positions[starts, 2:] / scene.picture.pixels.shape[1::-1]
+    return _Placed(patches, grid.patch * pixel, grid.step * pixel)
+
+
+def _tiles(patches: Patches) -> IntArray:
+    if patches.positions is None:
+        return np.zeros(len(patches.descriptors), np.int32)
+    return pyramid.tiles_of(patches.positions)
+
+
+def _tile_statistics(mixture: Mixture, patches: Patches, assignment: str) -> Statistics:
+    usable = patches.masked()
+    return mixture.statistics(usable.descriptors, assignment, None, _tiles(usable), pyramid.N_TILES)
+
+
+def _term_weights(
+    mixture: Mixture, by_tile: Statistics, regions: FloatArray, weights: FloatArray
+) -> FloatArray:
+    """(tiles, 2, K, D): the weights on a patch's p·u and p·(u² − 1), by the tile that it is in.
+
+    An entry of the normalised vector is shared in proportion to the terms that it is a sum of.
+    """
+    counts, moments = (np.tensordot(regions, sums, axes=1) for sums in by_tile[:2])
+    raw = fisher_gradients(mixture, counts, moments)
+    gains = np.divide(signed_sqrt_l2(raw), raw, out=np.zeros_like(raw), where=raw != 0)
+    on_raw = (weights.reshape(raw.shape) * gains).reshape(moments.shape) / math.sqrt(len(regions))
+    n_patches = counts.sum(axis=1).clip(min=1)[:, None, None, None]
+    on_terms = on_raw / (n_patches * np.sqrt(np.outer([1, 2], mixture.weights))[..., None])
+    return np.tensordot(regions.T, on_terms, axes=1)
+
+
+def _weighted_terms(
+    mixture: Mixture, patches: Patches, assignment: str, on_terms: FloatArray
+) -> FloatArray:
+    starts, components, posteriors = mixture.posteriors(patches.descriptors, assignment)
+    n_patches, tiles = len(patches.descriptors), _tiles(patches)
+    rows = np.repeat(np.arange(n_patches), np.diff(starts))
+    terms, deviations = np.empty(len(rows)), np.sqrt(mixture.variances)
+    for pairs in spans(len(rows), _PAIRS_AT_A_TIME):
+        i, k = rows[pairs], components[pairs]
+        u = (patches.descriptors[i] - mixture.means[k]) / deviations[k]
+        terms[pairs] = (on_terms[tiles[i], 0, k] * u + on_terms[tiles[i], 1, k] * (u * u - 1)).sum(
+            1
+        )
+    return np.bincount(rows, posteriors * terms, minlength=n_patches)
