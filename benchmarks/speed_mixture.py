@@ -93,6 +93,7 @@ def _with_scikit_learn(start: Mixture, data: FloatArray, floor: FloatArray) -> M
         covariance_type="diag",
         max_iter=1,
         tol=0,
+        reg_covar=1e-3,  # with less, float32 gives it negative variances
         weights_init=start.weights.astype(np.float32),
         means_init=start.means.astype(np.float32),
         precisions_init=(1 / start.variances).astype(np.float32),
