@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
-from fisherkit.arrays import FloatArray
+from fisherkit.arrays import FloatArray, IntArray
 from fisherkit.data.samples import Bag, Picture, Sample
 from fisherkit.data.views import apply_view
 from fisherkit.descriptors.scenes import Scene
@@ -46,20 +47,18 @@ class Attribution:
         return np.sum([each.values for each in self.shares], axis=0)
 
     def heat_map(self) -> FloatArray:
-        """(H, W): every patch's share, spread evenly over the pixels that it covers."""
+        """(H, W): every patch's share, spread over its pixels and fading from centre to edge."""
         assert isinstance(self.content, Picture)
         height, width, _ = self.content.pixels.shape
-        changes = np.zeros((height + 1, width + 1))
+        bends = np.zeros((height + 2, width + 2))
         for _, values, boxes in self.shares:
             assert boxes is not None
-            left, top, right, bottom = np.rint(boxes * ([width, height] * 2)).astype(int).T
-            left, top = np.minimum(left, right - 1).clip(0), np.minimum(top, bottom - 1).clip(0)
-            right, bottom = np.maximum(right, 1), np.maximum(bottom, 1)
-            density = values / ((right - left) * (bottom - top))
-            for rows, down in ((top, 1), (bottom, -1)):
-                for columns, across in ((left, 1), (right, -1)):
-                    np.add.at(changes, (rows, columns), down * across * density)
-        return changes.cumsum(axis=0).cumsum(axis=1)[:height, :width]
+            tents = _tents(boxes[:, 1::2], height), _tents(boxes[:, ::2], width)
+            for (rows, down), (columns, across) in product(*tents):
+                np.add.at(bends, (rows, columns), values * down * across)
+        for axis in (0, 0, 1, 1):
+            bends.cumsum(axis=axis, out=bends)
+        return bends[:height, :width]
 
 
 def attribute(classifier: ImageClassifier, sample: Sample, column: int) -> Attribution:
@@ -123,3 +122,17 @@ def _shares(
             yield from _shares(channel.extractor, scene, _by_block(below[0], blocks, layer.weights))
         else:
             yield occlusion_shares(channel, scene, weights[channel.name])
+
+
+def _tents(spans: FloatArray, size: int) -> list[tuple[IntArray, FloatArray]]:
+    """For spans (n, 2) in fractions of `size` pixels, triangles of sum 1, as second differences.
+
+    Each has three that are not zero, so a patch costs the same whatever its size.
+    """
+    start, stop = np.rint(spans * size).astype(np.intp).T
+    start = start.clip(max=size - 1)
+    stop = np.maximum(stop, start + 1)
+    peak = (start + stop + 1) // 2
+    area = (stop - start + 1) / 2
+    rise, fall = 1 / ((peak - start) * area), 1 / ((stop + 1 - peak) * area)
+    return [(start, rise), (peak, -rise - fall), (stop + 1, fall)]

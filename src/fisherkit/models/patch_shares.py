@@ -14,7 +14,7 @@ from fisherkit.descriptors.patches import Patches
 from fisherkit.descriptors.scenes import Scene
 from fisherkit.encoding import pyramid
 from fisherkit.encoding.channel import Channel, FisherChannel
-from fisherkit.encoding.fisher import fisher_gradients, signed_sqrt_l2
+from fisherkit.encoding.fisher import fisher_gradients
 from fisherkit.encoding.mixture import Mixture, Statistics
 from fisherkit.network.channel import FisherNetworkChannel
 from fisherkit.runtime.executors import thread_map
@@ -75,7 +75,7 @@ def fisher_shares(
     )
     totals = reduce(lambda a, b: list(map(Statistics.plus, a, b)), sums)
     on_terms = {
-        name: _term_weights(mixtures[depth], totals[depth], regions, weights[name])
+        name: _term_weights(first, mixtures[depth], totals[depth], regions, weights[name])
         for name, (depth, regions) in layout.items()
         if name in weights
     }
@@ -143,7 +143,11 @@ def _tile_statistics(mixture: Mixture, patches: Patches, assignment: str) -> Sta
 
 
 def _term_weights(
-    mixture: Mixture, by_tile: Statistics, regions: FloatArray, weights: FloatArray
+    channel: FisherChannel,
+    mixture: Mixture,
+    by_tile: Statistics,
+    regions: FloatArray,
+    weights: FloatArray,
 ) -> FloatArray:
     """(tiles, 2, K, D): the weights on a patch's p·u and p·(u² − 1), by the tile that it is in.
 
@@ -151,7 +155,8 @@ def _term_weights(
     """
     counts, moments = (np.tensordot(regions, sums, axes=1) for sums in by_tile[:2])
     raw = fisher_gradients(mixture, counts, moments)
-    gains = np.divide(signed_sqrt_l2(raw), raw, out=np.zeros_like(raw), where=raw != 0)
+    normalised = channel.normalised(mixture, counts, moments)
+    gains = np.divide(normalised, raw, out=np.zeros_like(raw), where=raw != 0)
     on_raw = (weights.reshape(raw.shape) * gains).reshape(moments.shape) / math.sqrt(len(regions))
     n_patches = counts.sum(axis=1).clip(min=1)[:, None, None, None]
     on_terms = on_raw / (n_patches * np.sqrt(np.outer([1, 2], mixture.weights))[..., None])
