@@ -1,0 +1,28 @@
+"""Watching what a training run does, without changing it."""
+
+from fisherkit.models import extractor
+
+
+def spy(monkeypatch, owner, name):
+    """The (arguments, options) of every later call of `owner.name`, in a list that grows."""
+    calls, original = [], getattr(owner, name)
+
+    def watched(*arguments, **options):
+        calls.append((arguments, options))
+        return original(*arguments, **options)
+
+    monkeypatch.setattr(owner, name, watched)
+    return calls
+
+
+class Encodings:
+    """The samples that are encoded from now on."""
+
+    def __init__(self, monkeypatch):
+        self._calls = spy(monkeypatch, extractor, "_encode_task")
+
+    def take(self):
+        """Their sorted names since the last call."""
+        names = [sample.name for (_, task), _ in self._calls for sample in task.samples]
+        self._calls.clear()
+        return sorted(names)
