@@ -84,7 +84,7 @@ class ImageEncoder(ImageModel, Transformer):
             fitting = choose_fitting_set(samples, digests, settings)
             notice_idle_in_encoder(settings, fitting.source.preparer, self.layer == "x0")
             n_encoded = _IMAGES_PER_OUTPUT * settings.outputs * (self.layer == "x0")
-            check_needs(settings, fitting.source.preparer, min(len(samples), n_encoded), 0)
+            check_needs(settings, fitting.source, min(len(samples), n_encoded), 0)
             if self.layer == "fv":  # no later pass would name them
                 _name_unreadable(fitting.source, Skipped(self.strict))
             extractor = fit_extractor(fitting, settings)

@@ -3,7 +3,8 @@
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
-from fisherkit.data.preparation import ImagePreparer
+from fisherkit.data.samples import Bag
+from fisherkit.descriptors.scenes import Scene, SceneSource
 from fisherkit.encoding.pyramid import N_REGIONS
 from fisherkit.models.channels import plan_channels
 from fisherkit.models.extractor import SAMPLES_PER_TASK
@@ -17,8 +18,15 @@ if TYPE_CHECKING:
 _WORKING_BYTES = 300 << 20  # libraries that are imported later, and the pieces of products
 
 
-def check_needs(settings: "Settings", preparer: ImagePreparer, n: int, n_classes: int) -> None:
-    """Refuse a run whose largest step exceeds the memory budget, or whose vectors the disk."""
+def check_needs(settings: "Settings", source: SceneSource, n: int, n_classes: int) -> None:
+    """Refuse a run whose largest step exceeds the memory budget, or whose vectors the disk.
+
+    The channels are fitted on `source`, and `n` samples are encoded.
+    """
+    preparer, n_descriptors = source.preparer, settings.mixture_descriptors
+    if preparer.holds_bags_:  # which may be few, but thousands of values wide
+        lengths = source.map(_bag_length, None, "Counting descriptors")
+        n_descriptors = min(n_descriptors, sum(length for _, length in lengths))
     width = sum(
         2
         * channel.n_components
@@ -29,7 +37,7 @@ def check_needs(settings: "Settings", preparer: ImagePreparer, n: int, n_classes
     descriptor = preparer.bag_width_ or max(128, 32 * preparer.n_bands_)
     steps = {
         # The raw descriptors twice over, then their projections.
-        "fitting the mixture": 10 * descriptor * settings.mixture_descriptors,
+        "fitting the mixture": 10 * descriptor * n_descriptors,
         "encoding": 6 * current().jobs * SAMPLES_PER_TASK * width,
         "the labels": 3 * n * n_classes,
     }
@@ -46,3 +54,8 @@ def check_needs(settings: "Settings", preparer: ImagePreparer, n: int, n_classes
     # A cache that has been used may hold them already; encoding checks what is really missing.
     if folder is not None and not folder.exists():
         require_disk(folder, 2 * n * width, "the vectors")
+
+
+def _bag_length(_: None, scene: Scene) -> int:
+    assert isinstance(scene.content, Bag)
+    return len(scene.content.descriptors)

@@ -61,6 +61,7 @@ class Prepared:
     samples: list[Sample]
     extractor: Extractor
     test_views: list[Views]
+    train_views: list[Views]
 
 
 def prepare(
@@ -85,7 +86,7 @@ def prepare(
     if frozen is None:
         fitting = choose_fitting_set(training.samples, digests[:n], settings)
         _check_settings(settings, fitting.source.preparer, n, validation)
-        check_needs(settings, fitting.source.preparer, len(samples), len(targets.classes))
+        check_needs(settings, fitting.source, len(samples), len(targets.classes))
         extractor = fit_extractor(fitting, settings)
     else:
         _check_settings(settings, frozen.preparer, n, validation)
@@ -127,7 +128,7 @@ def prepare(
         is_training,
         features.key and f"{features.key} {train_views} {test_views}",
     )
-    return Prepared(data, [samples[row] for row in rows], extractor, test_views)
+    return Prepared(data, [samples[row] for row in rows], extractor, test_views, train_views)
 
 
 def _check_labels(targets: Targets, settings: "Settings") -> None:

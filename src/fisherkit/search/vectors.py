@@ -1,0 +1,126 @@
+"""From a collection to the vectors that its index stores, each image encoded once."""
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fisherkit.arrays import FloatArray, IntArray
+from fisherkit.data.samples import Sample
+from fisherkit.encoding.fisher import unit_rows
+from fisherkit.errors import InputError
+from fisherkit.models.channels import choose_fitting_set, fit_extractor, usual_weights
+from fisherkit.models.extractor import ORIGINAL, Extractor
+from fisherkit.models.features import Skipped, stream_features
+from fisherkit.models.layers import Embedding
+from fisherkit.models.needs import check_needs
+from fisherkit.runtime.matrices import allocate, release, row_batches
+from fisherkit.runtime.progress import notice_once
+from fisherkit.search.exact import ExactVectors
+from fisherkit.search.stages import Damping, Folding
+
+if TYPE_CHECKING:
+    from fisherkit.settings import Settings
+
+logger = logging.getLogger("fisherkit")
+
+# Chosen by benchmarks/retrieval.py, on views of training photos.
+SEARCH_SETTINGS = {"position": False, "pyramid": False, "colour_weight": 0.65}
+MOST_WHOLE_VECTORS = 2_048
+FOLDED_WIDTH = 8_192
+
+# Rows of the collection with their unit vectors.
+Batches = Iterator[tuple[IntArray, FloatArray]]
+
+
+def search_settings(settings: "Settings", given: Iterable[str]) -> "Settings":
+    """The settings with the defaults for search, except under the keys that the user has given."""
+    from fisherkit.settings import known_key
+
+    if settings.arch == "fishnet":
+        raise InputError("Fisher layers learn from labels. Train a model, and give it as encoder.")
+    keys = set(map(known_key, given))
+    defaults = {key: value for key, value in SEARCH_SETTINGS.items() if key not in keys}
+    # Not counted as set, so that no notice blames the user for them.
+    return settings.model_construct(
+        settings.model_fields_set - {*defaults}, **dict(settings) | defaults
+    )
+
+
+def fit_encoder(
+    samples: Sequence[Sample], digests: list[bytes], settings: "Settings"
+) -> tuple[Extractor, Embedding]:
+    """Channels fitted on the collection, and their plain Fisher vector."""
+    from fisherkit.models.idle import notice_idle_in_encoder
+
+    fitting = choose_fitting_set(samples, digests, settings)
+    notice_idle_in_encoder(settings, fitting.source.preparer, whitens=True)
+    if "outputs" in settings.model_fields_set:
+        notice_once("The setting outputs has no effect: an index chooses its own width.")
+    check_needs(settings, fitting.source, min(len(samples), MOST_WHOLE_VECTORS), 0)
+    extractor = fit_extractor(fitting, settings)
+    weights = usual_weights(list(extractor.blocks), settings.colour_weight)
+    return extractor.keeping(weights), Embedding(weights)
+
+
+def fit_embedding(
+    extractor: Extractor,
+    plain: Embedding,
+    samples: Sequence[Sample],
+    settings: "Settings",
+    skipped: Skipped,
+) -> tuple[Embedding, Batches, IntArray]:
+    """The stages learned from a sample, that sample's vectors, and the rows left to encode."""
+    order = np.random.default_rng(settings.seed).permutation(len(samples))
+    drawn, rest = map(np.sort, np.split(order, [MOST_WHOLE_VECTORS]))
+    batches = encode(extractor, plain, samples, drawn, skipped)
+    rows, vectors = collect(batches, len(drawn), plain.width(extractor))
+    if len(rows) == 0:
+        skipped.report(len(drawn))
+    damping = Damping.fit(vectors, settings.whitening)
+    embedding = folded(extractor, Embedding(plain.weights, (damping,)), len(samples))
+
+    def staged(vectors: ExactVectors) -> Batches:
+        for batch in row_batches(*vectors.shape):
+            values = vectors.read(batch)
+            for stage in embedding.stages:
+                values = stage.transform(values)
+            yield rows[batch], unit_rows(values)
+
+    return embedding, staged(vectors), rest
+
+
+def folded(extractor: Extractor, embedding: Embedding, n_images: int) -> Embedding:
+    """The embedding, with one more stage if its vectors are too wide for so many images."""
+    if n_images <= MOST_WHOLE_VECTORS or (width := embedding.width(extractor)) <= FOLDED_WIDTH:
+        return embedding
+    logger.info("With so many images, each vector is folded to %s values.", f"{FOLDED_WIDTH:,}")
+    return Embedding(embedding.weights, (*embedding.stages, Folding.draw(width, FOLDED_WIDTH)))
+
+
+def encode(
+    extractor: Extractor,
+    embedding: Embedding,
+    samples: Sequence[Sample],
+    rows: IntArray,
+    skipped: Skipped,
+) -> Batches:
+    """The readable ones among `rows`."""
+    if len(rows):
+        chosen = [samples[row] for row in rows]
+        for batch in stream_features(extractor, chosen, [ORIGINAL], skipped):
+            yield rows[batch.rows], embedding.transform(batch.views[0])
+
+
+def collect(
+    batches: Iterable[tuple[IntArray, FloatArray]], most: int, width: int
+) -> tuple[IntArray, ExactVectors]:
+    """At most `most` rows and their vectors, on a scratch file if they are large."""
+    values = allocate((most, width), np.float16, "the index")
+    found, count = np.empty(most, np.intp), 0
+    for rows, vectors in batches:
+        found[count : count + len(rows)], values[count : count + len(rows)] = rows, vectors
+        count += len(rows)
+        release(values)
+    return found[:count], ExactVectors(values[:count])
