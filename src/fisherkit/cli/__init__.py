@@ -1,5 +1,6 @@
 """The command line. Commands import what they need when they run, so that `--help` is instant."""
 
+import io
 import logging
 import os
 import sys
@@ -75,6 +76,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. Wrong input ends with one message and exit status 2."""
     # BLAS would start a pool of threads as it loads, only to be limited to one.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may lie outside the console's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     logging.getLogger("imagecodecs").setLevel(logging.ERROR)
     logger, handler = logging.getLogger("fisherkit"), _Notices()
     level = logger.level
