@@ -81,6 +81,7 @@ def bare_product(mixture: Mixture, block: int) -> Callable[[FloatArray], None]:
 def file_to_vector(channels: Sequence[FisherChannel], block: int) -> Callable[[Path], FloatArray]:
     """Pillow, VLFeat's SIFT, colour statistics in NumPy, and scikit-image's encoding."""
     grid, luma = PatchGrid(), np.float32([0.299, 0.587, 0.114])
+    min_contrast = channels[0].descriptor.min_contrast
     encoders = [with_scikit_image(channel.mixture_, block) for channel in channels]
     affines = [channel.affine.astype(np.float32) for channel in channels]
 
@@ -91,7 +92,7 @@ def file_to_vector(channels: Sequence[FisherChannel], block: int) -> Callable[[P
         for level, (height, width) in enumerate(grid.level_sizes(*bands[0].size[::-1])):
             bands = [band.resize((width, height), Image.Resampling.BILINEAR) for band in bands]
             planes = np.stack(bands) / np.float32(255)
-            sift.append(_root_sift(np.tensordot(luma, planes, axes=1)))
+            sift.append(_root_sift(np.tensordot(luma, planes, axes=1), min_contrast))
             colour.append(_colour_statistics(planes))
             rows = range(grid.patches_along(height))
             positions.append(grid.positions(height, width, level, rows))
@@ -144,9 +145,9 @@ def pretrained_shapes() -> dict[str, torch.nn.Module]:
     }
 
 
-def _root_sift(grey: FloatArray) -> FloatArray:
+def _root_sift(grey: FloatArray, min_contrast: float) -> FloatArray:
     descriptors, contrasts = vlfeat.dense_sift(grey)
-    gains = (contrasts >= 0.005) / (descriptors.sum(axis=1) + np.float32(1e-30))
+    gains = (contrasts >= min_contrast) / (descriptors.sum(axis=1) + np.float32(1e-30))
     return np.sqrt(descriptors * gains[:, None])
 
 

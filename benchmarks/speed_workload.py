@@ -68,7 +68,8 @@ class Workload:
 
     @cached_property
     def encoder(self) -> fk.ImageEncoder:
-        settings = {"mixture_descriptors": self.sizes.encoder_descriptors, "colour_weight": 0.5}
+        papers = {"colour_weight": 0.5, "intra_normalise": False}  # what the peers compute
+        settings = papers | {"mixture_descriptors": self.sizes.encoder_descriptors}
         encoder = fk.ImageEncoder(
             n_components=self.sizes.n_components, settings=settings, n_jobs=-1, cache=self.work
         )
