@@ -1,6 +1,5 @@
 """The patch grid: where patches lie, at every scale of an image."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -74,7 +73,7 @@ class PatchGrid:
             planes = _resized(planes, height, width)
             mask = None if mask is None else _resized(mask, height, width)
             n_rows, n_columns = self.patches_along(height), self.patches_along(width)
-            rows_per_strip = math.ceil(MOST_PATCHES / n_columns)
+            rows_per_strip = max(1, MOST_PATCHES // n_columns)
             for first in range(0, n_rows, rows_per_strip):
                 rows = range(first, min(first + rows_per_strip, n_rows))
                 pixels = slice(first * self.step, rows.stop * self.step + self.patch - 1)

@@ -1,6 +1,7 @@
 """Estimators from bags of descriptors to vectors: Fisher vectors, VLAD and bag of words."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain, repeat, zip_longest
 from numbers import Integral
 from typing import Any, ClassVar, Self
@@ -61,8 +62,9 @@ class _BagEncoder(Transformer):
             if self.pca is not None and self.pca > width:
                 raise InputError(f"pca is {self.pca}, but descriptors have {width} values.")
             if self.pca is not None and len(sample):
-                projection = Projection.fit(sample, self.pca)
+                projection = Projection.fit(sample, self.pca, sample_weights)
                 sample = projection.transform(sample)
+            history: list[float] = []
             self.mixture_ = fit_mixture(
                 sample,
                 self.n_components,
@@ -70,8 +72,9 @@ class _BagEncoder(Transformer):
                 max_iter=self.max_iter,
                 seed=int(rng.integers(2**31)),
                 kmeans=self._is_kmeans,
+                history=history,
             )
-        self.n_features_in_, self.projection_ = width, projection
+        self.n_features_in_, self.projection_, self.n_iter_ = width, projection, len(history)
         return self
 
     def transform(
@@ -79,8 +82,9 @@ class _BagEncoder(Transformer):
     ) -> FloatArray:
         """One float32 row for each bag. An empty bag gives zeros."""
         self._check_fitted()
+        self._check_settings()
         with using(jobs=self.n_jobs):
-            vectors = thread_map(self._encode, _checked(X, weights, self.n_features_in_))
+            vectors = thread_map(self._encode, enumerate(_checked(X, weights, self.n_features_in_)))
             return np.fromiter(vectors, np.dtype((np.float32, (self._width,))))
 
     def fit_transform(self, X: Iterable[ArrayLike], y: Any = None, **fit_params: Any) -> FloatArray:
@@ -101,13 +105,16 @@ class _BagEncoder(Transformer):
         """The vector (1, width), before it is normalised."""
         raise NotImplementedError
 
-    def _encode(self, bag: WeightedBag) -> FloatArray:
-        descriptors, weights = bag
+    def _encode(self, numbered: tuple[int, WeightedBag]) -> FloatArray:
+        index, (descriptors, weights) = numbered
         if self.projection_ is not None:
             descriptors = self.projection_.transform(descriptors)
         if weights is not None and weights.any():
             weights = weights / weights.max()
-        vector = self._pool(descriptors, None if weights is None else weights.astype(np.float32))
+        try:
+            vector = self._pool(descriptors, None if weights is None else weights.astype("f4"))
+        except InputError as error:
+            raise InputError(f"Cannot encode bag {index}. {error} Check its scale.") from None
         return (signed_sqrt_l2(vector) if self.normalize else vector)[0]
 
     def _check_settings(self) -> None:
@@ -116,6 +123,11 @@ class _BagEncoder(Transformer):
             is_count = isinstance(value, Integral) and int(value) > 0
             if not (is_count or (name == "pca" and value is None)):
                 raise InputError(f"{name} is {value!r}. Give a whole number above 0.")
+        if self.max_descriptors < self.n_components:
+            raise InputError(
+                f"max_descriptors is {self.max_descriptors}. Give at least n_components, "
+                f"{self.n_components}."
+            )
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -139,6 +151,7 @@ class FisherVector(_BagEncoder):
 
     Attributes:
         weights_, means_, variances_: The mixture: (K,), (K, D) and (K, D).
+        n_iter_: The rounds of EM that `fit` ran.
 
     `transform` gives (len(bags), 2·K·D): all mean blocks, then all variance blocks.
     """
@@ -273,6 +286,8 @@ def _checked(bags: Any, weights: Any, width: int | None) -> Iterator[WeightedBag
         raise InputError("Expected bags, each of shape (n, D). Put a single one in a list: [bag].")
     pairs: Iterable[tuple[Any, Any]] = zip(bags, repeat(None))
     if weights is not None:
+        if not np.iterable(weights):
+            raise InputError(f"weights is {weights!r}. Give an array (n,) for each bag.")
         pairs = zip_longest(bags, weights, fillvalue=_MISSING)
     for index, (bag, bag_weights) in enumerate(pairs):
         if bag is _MISSING or bag_weights is _MISSING:
@@ -282,14 +297,16 @@ def _checked(bags: Any, weights: Any, width: int | None) -> Iterator[WeightedBag
         descriptors = check_bag(bag, f"bag {index}", width)
         width = descriptors.shape[1]
         if bag_weights is not None:
-            bag_weights = np.asarray(bag_weights, np.float64)
-            is_valid = (np.isfinite(bag_weights) & (bag_weights >= 0)).all()
-            if bag_weights.shape != (len(descriptors),) or not is_valid:
-                raise InputError(
-                    f"The weights of bag {index} must be {len(descriptors)} finite numbers, "
-                    "none below 0."
-                )
+            bag_weights = _checked_weights(bag_weights, len(descriptors), index)
         yield descriptors, bag_weights
+
+
+def _checked_weights(given: ArrayLike, n: int, index: int) -> FloatArray:
+    with suppress(TypeError, ValueError):
+        weights = np.asarray(given, np.float64)
+        if weights.shape == (n,) and (np.isfinite(weights) & (weights >= 0)).all():
+            return weights
+    raise InputError(f"The weights of bag {index} must be {n} finite numbers, none below 0.")
 
 
 def _sample(bags: Iterator[WeightedBag], size: int, rng: np.random.Generator) -> WeightedBag:

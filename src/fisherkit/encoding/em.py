@@ -7,7 +7,9 @@ import numpy as np
 
 from fisherkit.arrays import FloatArray
 from fisherkit.encoding.mixture import Mixture, Statistics
+from fisherkit.encoding.projection import check_range
 from fisherkit.errors import InputError
+from fisherkit.runtime.context import current
 from fisherkit.runtime.executors import thread_map
 from fisherkit.runtime.progress import track
 
@@ -46,11 +48,12 @@ def fit_mixture(
     max_iter: int = 30,
     seed: int | None = 0,
     kmeans: bool = False,
-    expectation: Callable[[FloatArray, FloatArray | None], Expectation] = expectation_on_cpu,
+    history: list[float] | None = None,
 ) -> Mixture:
     """A mixture of `descriptors` (n, D), which may have `weights` (n,).
 
     With `kmeans`, components keep equal weights and one variance, so the best is the nearest.
+    `history` receives each round's mean log-likelihood, up to a constant.
     """
     n = len(descriptors)
     if n < n_components:
@@ -58,11 +61,13 @@ def fit_mixture(
             f"There are {n} descriptors (n_samples={n}), fewer than the {n_components} "
             "components. Give more data, or lower n_components."
         )
+    check_range(descriptors)
     rng = np.random.default_rng(seed)
     order = rng.permutation(n)
     data, centre, scale, variances = _standardised(descriptors, order)
     weights = None if weights is None else (weights[order] / weights.mean()).astype(np.float32)
-    expect = expectation(data, weights)
+    accelerator = current().accelerator
+    expect = (expectation_on_cpu if accelerator is None else accelerator.expectation)(data, weights)
 
     # Early rounds move far, so a part of the data steers them as well as all of it would.
     least = min(n, _ROUGH_ROWS_PER_COMPONENT * n_components)
@@ -79,6 +84,8 @@ def fit_mixture(
             mixture = _maximise(mixture, statistics, variances, rng)
             mixture = _spherical(mixture.means) if kmeans else mixture
             advance()
+            if history is not None:
+                history.append(statistics.log_likelihood / n_rows)
             if n_rows == n and not kmeans:
                 if abs(statistics.log_likelihood / n - previous) < _TOLERANCE:
                     break

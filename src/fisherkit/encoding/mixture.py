@@ -15,6 +15,7 @@ THRESHOLDS = {"soft": 1e-4, "hard": 1.0}
 # Few descriptors cannot average out what is dropped, and cost little to treat exactly.
 FEW_DESCRIPTORS, FINE_THRESHOLD = 1000, 1e-6
 _BLOCK_ROWS = 1 << 16  # the kernel sums in float32
+_LEAST_LIKELIHOOD = -1e30  # under it, the sums of squared residuals may overflow
 
 
 class Statistics(NamedTuple):
@@ -80,7 +81,7 @@ class Mixture:
             block = Statistics(counts, moments, log_likelihood)
             total = block if total is None else total.plus(block)
         assert total is not None
-        if not np.isfinite(total.log_likelihood):
+        if not total.log_likelihood > _LEAST_LIKELIHOOD:
             raise InputError("Some descriptors lie too far from the mixture for float32.")
         return total
 
@@ -106,7 +107,8 @@ class Mixture:
     def _in_kernel_frame(self, descriptors: FloatArray) -> FloatArray:
         if self._frame is not None:
             descriptors = (descriptors - self._frame[0]) / self._frame[1]
-        return np.ascontiguousarray(descriptors, np.float32)
+        with np.errstate(over="ignore"):  # `statistics` refuses what overflows
+            return np.ascontiguousarray(descriptors, np.float32)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The kernel's layout suits this CPU only, so a copy for a worker leaves it behind.

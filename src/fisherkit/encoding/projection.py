@@ -5,9 +5,23 @@ from dataclasses import dataclass
 import numpy as np
 
 from fisherkit.arrays import FloatArray
+from fisherkit.errors import InputError
 
 _BLOCK_ROWS = 8192
 _NOISE_FLOOR = 1e-12  # of the largest variance
+_WIDEST_RANGE = 1e100  # beyond it or its inverse, sums of squares leave float64
+
+
+def check_range(descriptors: FloatArray) -> None:
+    """Refuse `descriptors` (n, D) whose variances could not be held."""
+    if descriptors.dtype != np.float64:
+        return
+    extent = float(np.max(descriptors.max(axis=0) / 2 - descriptors.min(axis=0) / 2)) * 2
+    if extent and not 1 / _WIDEST_RANGE < extent < _WIDEST_RANGE:
+        raise InputError(
+            f"The descriptors vary by {extent:.3g}. Rescale them to vary by between "
+            f"{1 / _WIDEST_RANGE:g} and {_WIDEST_RANGE:g}."
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,12 +32,21 @@ class Projection:
     components: FloatArray
 
     @classmethod
-    def fit(cls, descriptors: FloatArray, n_components: int) -> "Projection":
+    def fit(
+        cls, descriptors: FloatArray, n_components: int, weights: FloatArray | None = None
+    ) -> "Projection":
         """The principal directions of `descriptors` (n, D); all D if more are asked for."""
-        mean = descriptors.mean(axis=0, dtype=np.float64)
+        check_range(descriptors)
+        if weights is None:
+            mean = descriptors.mean(axis=0, dtype=np.float64)
+        else:
+            weights = weights / weights.sum()
+            mean = np.einsum("n,nd->d", weights, descriptors)
         scatter = np.zeros((len(mean), len(mean)))
         for start in range(0, len(descriptors), _BLOCK_ROWS):
             centred = descriptors[start : start + _BLOCK_ROWS] - mean
+            if weights is not None:
+                centred *= np.sqrt(weights[start : start + _BLOCK_ROWS, None])
             scatter += centred.T @ centred
         variances, directions = np.linalg.eigh(scatter)
         # A mixture would take the rounding noise along an empty direction for a signal.
