@@ -67,11 +67,15 @@ def index(
 
 def open_index(path: Path, images: ImageOptions | None = None) -> "ImageIndex":
     """A saved index, set to read queries at the size asked for."""
-    from fisherkit.storage.objects import file_kind
+    from fisherkit.storage.objects import file_kind, load_object
 
     if (kind := file_kind(path)) != "index":
         raise InputError(f"{path} is not an index but of the kind '{kind}'. Make one with `index`.")
-    return (images or ImageOptions()).open_model(path)
+    return (
+        load_object(path)
+        if images is None or images.max_pixels is None
+        else images.open_model(path)
+    )
 
 
 def _existing_index(path: Path) -> "ImageIndex":

@@ -16,6 +16,7 @@ from fisherkit.encoding.channel import FisherChannel
 from fisherkit.errors import InputError, UnreadableSampleError
 from fisherkit.models.blocks import Block, Blocks
 from fisherkit.models.extractor import SAMPLES_PER_TASK, Encoded, Extractor, Output, Task, Views
+from fisherkit.models.layers import Embedding, FrozenChannel
 from fisherkit.models.pretrained import PooledChannel
 from fisherkit.runtime.budget import require_disk, require_memory
 from fisherkit.runtime.context import current, scratch_folder
@@ -29,6 +30,7 @@ logger = logging.getLogger("fisherkit")
 
 _IN_MEMORY_SHARE = 0.4
 _STREAMED_ROWS = 256
+_MOST_CACHED_BELOW = 4 << 30  # bytes; a larger set caches only the narrow layer that it uses
 _STREAMED_VALUES = 1 << 25
 
 
@@ -144,6 +146,13 @@ def store_features(
         require_disk(folder, int(is_missing.sum(axis=0) @ sizes), "the vectors")
         if not skipped.quiet:
             logger.info("%d of %d samples are not in the cache yet.", len(missing), len(samples))
+        for column, ((number, each), store) in enumerate(stores.items()):
+            if isinstance(channel := extractor.channels[number], FrozenChannel):
+                below = Extractor(extractor.preparer, channel.extractor.channels)
+                own = names[number]
+                _add_from_below(store, own, below, channel.embedding, each, samples, digests)
+                is_missing[:, column] = np.isin(np.arange(len(samples)), store.missing(own))
+        missing = np.flatnonzero(is_missing.any(axis=1))
 
     def task(rows: IntArray) -> Task:
         wanted = [outputs[column] for column in np.flatnonzero(is_missing[rows].any(axis=0))]
@@ -167,7 +176,11 @@ def store_features(
 
 
 def stream_features(
-    extractor: Extractor, samples: Sequence[Sample], views: Sequence[Views], strict: bool | Skipped
+    extractor: Extractor,
+    samples: Sequence[Sample],
+    views: Sequence[Views],
+    strict: bool | Skipped,
+    caches: bool = True,
 ) -> Iterator[Batch]:
     """The samples' vectors in order, a bounded number at a time. It must run within `using`.
 
@@ -176,7 +189,7 @@ def stream_features(
     skipped = strict if isinstance(strict, Skipped) else Skipped(strict)
     width = len(views) * sum(extractor.blocks.values())
     size = max(1, min(_STREAMED_ROWS, _STREAMED_VALUES // width) // SAMPLES_PER_TASK)
-    if current().cache is not None:
+    if caches and current().cache is not None:
         features = store_features(extractor, samples, views, skipped)
         for span in spans(len(features.rows), size * SAMPLES_PER_TASK):
             within = np.arange(span.start, span.stop)
@@ -206,6 +219,28 @@ def stream_features(
 def subset(blocks: Blocks, rows: IntArray) -> Blocks:
     """The same blocks, of these rows alone."""
     return {name: Block(RowSubset(vectors, rows), at) for name, (vectors, at) in blocks.items()}
+
+
+def _add_from_below(
+    store: FeatureStore,
+    names: list[bytes],
+    below: Extractor,
+    layer: Embedding,
+    views: Views,
+    samples: Sequence[Sample],
+    digests: list[bytes],
+) -> None:
+    """Fill a frozen layer's store through the cached vectors below it, which all layers share."""
+    n_bytes = 2 * len(samples) * len(views) * sum(below.blocks.values())
+    if n_bytes > _MOST_CACHED_BELOW or not (missing := store.missing(names)):
+        return
+    chosen, their_digests = [samples[row] for row in missing], [digests[row] for row in missing]
+    apart = [(view,) for view in sorted(views)]
+    features = store_features(below, chosen, apart, Skipped(quiet=True), their_digests)
+    for span in spans(len(features.rows), _STREAMED_ROWS):
+        rows = np.arange(span.start, span.stop)
+        vectors = [layer.transform(subset(features.views[each], rows)) for each in apart]
+        store.add([names[missing[row]] for row in features.rows[span]], np.mean(vectors, axis=0))
 
 
 def _digest(sample: Sample) -> bytes:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from numbers import Real
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
@@ -17,34 +17,39 @@ from fisherkit.data.samples import Sample, as_samples
 from fisherkit.encoding.channel import FisherChannel
 from fisherkit.encoding.fisher import unit_rows
 from fisherkit.errors import InputError
-from fisherkit.models.encoder import ImageEncoder
-from fisherkit.models.extractor import ORIGINAL, Extractor
-from fisherkit.models.features import Skipped, content_digests, stream_features
+from fisherkit.models.extractor import Extractor
+from fisherkit.models.features import Skipped, content_digests
 from fisherkit.models.layers import Embedding
 from fisherkit.models.model import ImageModel, as_model
 from fisherkit.runtime.context import using
-from fisherkit.runtime.matrices import allocate, as_rows, release, row_batches
+from fisherkit.runtime.matrices import as_rows, row_batches
 from fisherkit.runtime.parameters import check_count
 from fisherkit.search.catalogue import Catalogue, place_of
 from fisherkit.search.compressed import FEWEST_VECTORS, CompressedVectors, import_faiss
 from fisherkit.search.exact import ExactVectors
 from fisherkit.search.groups import linked_groups
-from fisherkit.search.stages import Damping, Folding
+from fisherkit.search.vectors import (
+    FOLDED_WIDTH,
+    Batches,
+    collect,
+    encode,
+    fit_embedding,
+    fit_encoder,
+    folded,
+    search_settings,
+)
 from fisherkit.storage.objects import digest_of
 
-logger = logging.getLogger("fisherkit")
+if TYPE_CHECKING:
+    from fisherkit.settings import Settings
 
-# Chosen by benchmarks/retrieval.py, on views of training photos.
-SEARCH_SETTINGS = {"position": False, "pyramid": False, "colour_weight": 0.35}
-MOST_WHOLE_VECTORS = 2_048
-FOLDED_WIDTH = 8_192
+logger = logging.getLogger("fisherkit")
 
 _COPY_SCORE = 0.5
 _COPY_SCORE_WHEN_REDUCED = 0.9
 _REBUILD = "Leave that out to update the index, or build it anew with --rebuild (`fit` in Python)."
 
 Images = str | os.PathLike[str] | Iterable[Any]
-Batches = Iterator[tuple[IntArray, FloatArray]]
 
 
 class Match(NamedTuple):
@@ -75,6 +80,7 @@ class ImageIndex(ImageModel):
 
     # The layer is saved as the index's own, so the whole source need not be.
     run_params = (*ImageModel.run_params, "encoder", "strict")
+    _setting_params = ("features",)
 
     vectors_: ExactVectors | CompressedVectors
 
@@ -116,34 +122,28 @@ class ImageIndex(ImageModel):
         samples, skipped = _collection(X, masks), Skipped(self.strict)
         if self.compress:
             import_faiss()
+        source = self._given_encoder()
         with self._running():
-            source = self._given_encoder() or self._unfitted_encoder().fit(samples)
-            extractor, embedding = _layer_of(source, self.layer)
-            source_digest = None if self.encoder is None else digest_of(extractor, embedding)
-            catalogue = Catalogue.of(samples, content_digests(samples))
-            todo = np.random.default_rng(0).permutation(len(samples))
+            digests, todo = content_digests(samples), np.arange(len(samples))
             first: Batches = iter(())
-            if self.encoder is None:
-                sample, todo = np.split(todo, [MOST_WHOLE_VECTORS])
-                batches = _encode(extractor, embedding, samples, np.sort(sample), skipped)
-                learned, plain = _collect(batches, len(sample), embedding.width(extractor))
-                _check_readable(learned, skipped)
-                damping = Damping.fit(plain, source.settings_["whitening"])
-                embedding = Embedding(embedding.weights, (damping,))
-            embedding = _folded(extractor, embedding, len(samples))
-            if self.encoder is None:
-                first = _restaged(learned, plain, embedding)
-            rest = _encode(extractor, embedding, samples, np.sort(todo), skipped)
-            rows, vectors = _collect(chain(first, rest), len(samples), embedding.width(extractor))
-            _check_readable(rows, skipped)
+            if source is None:
+                settings, source_digest = self._own_settings(), None
+                extractor, plain = fit_encoder(samples, digests, settings)
+                embedding, first, todo = fit_embedding(extractor, plain, samples, settings, skipped)
+            else:
+                extractor, embedding = _layer_of(source, self.layer)
+                source_digest = digest_of(extractor, embedding)
+                embedding = folded(extractor, embedding, len(samples))
+            rest = encode(extractor, embedding, samples, todo, skipped)
+            rows, vectors = collect(chain(first, rest), len(samples), embedding.width(extractor))
             skipped.report(len(samples))
             if (np.diff(rows) < 0).any():
-                vectors = vectors.merged(vectors, np.argsort(rows))
+                vectors = vectors.merged(vectors, np.argsort(rows))  # into the samples' order
             self.vectors_ = self._compressed(vectors)
-        self.catalogue_, self.source_digest_ = catalogue.keeping(np.sort(rows)), source_digest
+        self.catalogue_ = Catalogue.of(samples, digests).keeping(np.sort(rows))
         self.extractor_, self.layers_ = extractor, {self.layer.lower(): embedding}
-        self.settings_ = source.settings_
-        self.changes_ = _changes(len(rows), 0, 0, skipped.count)
+        self.settings_ = settings.model_dump() if source is None else source.settings_
+        self.source_digest_, self.changes_ = source_digest, _changes(len(rows), 0, 0, skipped.count)
         return self
 
     def update(self, X: Images, *, masks: Any = None) -> Self:
@@ -163,13 +163,13 @@ class ImageIndex(ImageModel):
                 )
             embedding = before
             if isinstance(old, ExactVectors):
-                embedding = _folded(self.extractor_, before, len(samples))
+                embedding = folded(self.extractor_, before, len(samples))
                 if embedding is not before:
                     fold = embedding.stages[-1].transform
                     old = old.mapped(lambda batch: unit_rows(fold(batch)), FOLDED_WIDTH)
             todo = np.flatnonzero(sources < 0)
-            batches = _encode(self.extractor_, embedding, samples, todo, skipped)
-            encoded, added = _collect(batches, len(todo), old.shape[1])
+            batches = encode(self.extractor_, embedding, samples, todo, skipped)
+            encoded, added = collect(batches, len(todo), old.shape[1])
             skipped.report(len(samples))
             sources[encoded] = old.shape[0] + np.arange(len(encoded))
             rows = np.flatnonzero(sources >= 0)
@@ -209,7 +209,7 @@ class ImageIndex(ImageModel):
             raise InputError(f"There are {n} vectors but {len(names)} names. Give one for each.")
         with using():
             batches = ((batch, unit_rows(rows.read(batch))) for batch in row_batches(n, width))
-            index.vectors_ = index._compressed(_collect(batches, n, width)[1])
+            index.vectors_ = index._compressed(collect(batches, n, width)[1])
         index.catalogue_ = Catalogue(names, np.arange(n, dtype=np.uint64))
         return index
 
@@ -290,26 +290,19 @@ class ImageIndex(ImageModel):
         self._layer_name()
         return super()._layer(name)
 
-    def _unfitted_encoder(self) -> ImageEncoder:
-        from fisherkit.settings import known_key, resolve
-
+    def _own_settings(self) -> "Settings":
         if str(self.layer).lower() != "fv":
             raise InputError(f"The layer {self.layer!r} is another model's. Give its encoder.")
-        settings = resolve(self.preset, SEARCH_SETTINGS, self.settings)
-        given = {*SEARCH_SETTINGS, *map(known_key, self.settings or ())}
-        return ImageEncoder(
-            preset=self.preset,
-            features=self.features,
-            settings=settings.model_dump(include=given),
-            random_state=self.random_state,
-        )
+        return search_settings(self._resolve_settings(), self.settings or ())
 
     def _has_settings(self) -> bool:
         given = self.features, self.random_state, self.settings or None
         return self.preset != "default" or given != (None, None, None)
 
     def _given_encoder(self) -> ImageModel | None:
-        if self.encoder is not None and self._has_settings():
+        if self.encoder is None:
+            self._own_settings()  # refuses wrong ones before any work
+        elif self._has_settings():
             raise InputError(
                 "An encoder brings its own settings. Leave out the preset, the features, the seed "
                 "and other settings, or leave out the encoder."
@@ -326,7 +319,7 @@ class ImageIndex(ImageModel):
             if digest_of(*_layer_of(as_model(self.encoder), self.layer)) != self.source_digest_:
                 raise InputError(f"The index holds vectors from another encoder. {_REBUILD}")
         elif self.source_digest_ is None:
-            for key, value in self._unfitted_encoder()._resolve_settings().model_dump().items():
+            for key, value in self._own_settings().model_dump().items():
                 if value != (held := self.settings_.get(key, value)):
                     raise InputError(
                         f"The index holds vectors from another encoder, whose setting {key} is "
@@ -382,53 +375,6 @@ def _collection(X: Images, masks: Any) -> list[Sample]:
 def _layer_of(model: ImageModel, layer: str) -> tuple[Extractor, Embedding]:
     embedding = model._layer(layer)
     return model.extractor_.keeping(embedding.weights), embedding
-
-
-def _folded(extractor: Extractor, embedding: Embedding, n_images: int) -> Embedding:
-    if n_images <= MOST_WHOLE_VECTORS or (width := embedding.width(extractor)) <= FOLDED_WIDTH:
-        return embedding
-    logger.info("With so many images, each vector is folded to %s values.", f"{FOLDED_WIDTH:,}")
-    return Embedding(embedding.weights, (*embedding.stages, Folding.draw(width, FOLDED_WIDTH)))
-
-
-def _encode(
-    extractor: Extractor,
-    embedding: Embedding,
-    samples: Sequence[Sample],
-    rows: IntArray,
-    skipped: Skipped,
-) -> Batches:
-    if len(rows):
-        for batch in stream_features(
-            extractor, [samples[row] for row in rows], [ORIGINAL], skipped
-        ):
-            yield rows[batch.rows], embedding.transform(batch.views[0])
-
-
-def _restaged(rows: IntArray, plain: ExactVectors, embedding: Embedding) -> Batches:
-    """Vectors that were encoded before the stages were learned, passed through them."""
-    for batch in row_batches(*plain.shape):
-        vectors = plain.read(batch)
-        for stage in embedding.stages:
-            vectors = stage.transform(vectors)
-        yield rows[batch], unit_rows(vectors)
-
-
-def _collect(
-    batches: Iterable[tuple[IntArray, FloatArray]], most: int, width: int
-) -> tuple[IntArray, ExactVectors]:
-    values = allocate((most, width), np.float16, "the index")
-    found, count = np.empty(most, np.intp), 0
-    for rows, vectors in batches:
-        found[count : count + len(rows)], values[count : count + len(rows)] = rows, vectors
-        count += len(rows)
-        release(values)
-    return found[:count], ExactVectors(values[:count])
-
-
-def _check_readable(rows: IntArray, skipped: Skipped) -> None:
-    if len(rows) == 0:
-        skipped.report(skipped.count)
 
 
 def _changes(*counts: int) -> dict[str, int]:
