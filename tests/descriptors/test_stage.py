@@ -52,11 +52,12 @@ def test_copies_give_the_same_bits(tmp_path):
         assert_array_equal(copy.transform(images), stage.transform(images))
 
 
-def test_images_go_through_a_pipeline_in_a_grid_search():
-    photos = [photo(name, 128, 256) for name in ("tissue", "gravel")]
-    tiles = [p[y : y + 64, x : x + 64] for p in photos for y in (0, 64) for x in range(0, 256, 64)]
+def test_a_grid_search_over_a_pipeline_finds_that_only_colour_tells_tints_apart():
+    greys = np.split(photo("gravel", 64, 512), 8, axis=1)
+    tiles = [
+        (grey * tint).astype(np.uint8) for tint in ((1, 1, 0.5), (1, 0.5, 1)) for grey in greys
+    ]
     pipeline = make_pipeline(fk.DenseDescriptors(), fk.BagOfWords(4, pca=8), fk.LinearSVM())
-    search = GridSearchCV(
-        pipeline, {"densedescriptors__kind": ["sift", "lcs"]}, cv=2, error_score="raise"
-    )
-    assert search.fit(tiles, [0] * 8 + [1] * 8).best_score_ == 1
+    grid = {"densedescriptors__kind": ["sift", "lcs"]}
+    search = GridSearchCV(pipeline, grid, cv=2, error_score="raise").fit(tiles, [0] * 8 + [1] * 8)
+    assert (search.best_params_, search.best_score_) == ({"densedescriptors__kind": "lcs"}, 1)
