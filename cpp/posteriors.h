@@ -1,4 +1,5 @@
-// Exact posteriors, one descriptor at a time: the ranking's shortlist is scored again in float32.
+// Exact posteriors, a block of descriptors at a time: the ranking's shortlists are scored again in
+// float32. The block's candidates lie in one list, so loops are long and their ends predictable.
 #pragma once
 
 #include "ranking.h"
@@ -13,101 +14,103 @@ class Posteriors {
       : mixture_(mixture),
         margin_(-std::log(threshold)),
         ranker_(mixture),
-        descriptor_(mixture.padded_features),
-        shortlist_(mixture.ranking.padded_components + 2 * kLanes),
-        kept_(shortlist_.size()),
-        scores_(shortlist_.size()),
-        residuals_(mixture.n_components * mixture.padded_features) {}
+        descriptors_(Ranker::kBlock * mixture.padded_features),
+        candidates_(Ranker::kBlock * mixture.ranking.padded_components + 2 * kLanes),
+        kept_(candidates_.size()),
+        scores_(candidates_.size()),
+        densities_(candidates_.size()) {}
 
-  // Calls visit(i) for each descriptor in turn, while the accessors below describe it.
-  template <class Visit>
-  void for_each(const float* descriptors, Index n, Visit visit) {
+  // For up to Ranker::kBlock descriptors. The accessors below then describe them.
+  void compute(const float* descriptors, Index count) {
     const Index n_features = mixture_.n_features;
-    for (Index first = 0; first < n; first += Ranker::kBlock) {
-      const Index count = std::min(Ranker::kBlock, n - first);
-      ranker_.rank(descriptors + first * n_features, count);
-      for (Index row = 0; row < count; ++row) {
-        const float* descriptor = descriptors + (first + row) * n_features;
-        for (Index d = 0; d < length(); d += kLanes) {
-          store(&descriptor_[d], load_first(descriptor + d, n_features - d));
-        }
-        const Index n_candidates = ranker_.shortlist(row, margin_, shortlist_.data());
-        normalise(n_candidates, rescore(n_candidates));
-        visit(first + row);
+    ranker_.rank(descriptors, count);
+    for (Index row = 0; row < count; ++row, descriptors += n_features) {
+      for (Index d = 0; d < length(); d += kLanes) {
+        store(&descriptors_[row * length() + d], load_first(descriptors + d, n_features - d));
       }
+      starts_[row + 1] = starts_[row] + ranker_.shortlist(row, margin_, &candidates_[starts_[row]]);
     }
+    rescore(starts_[count]);
+    n_kept_ = 0;
+    for (Index row = 0; row < count; ++row) normalise(row);
   }
 
   Index length() const { return kVectors ? kVectors * kLanes : mixture_.padded_features; }
+  // The posteriors that are kept, row after row.
   Index size() const { return n_kept_; }
-  Index component(Index j) const { return shortlist_[kept_[j]]; }
-  float posterior(Index j) const { return scores_[kept_[j]] * inverse_total_; }
-  // (x − mean) / standard deviation, padded with zeros to length().
-  const float* residual(Index j) const { return &residuals_[kept_[j] * length()]; }
-  float log_likelihood() const { return best_ - std::log(inverse_total_); }
+  Candidate candidate(Index j) const { return {candidates_[kept_[j]]}; }
+  float posterior(Index j) const {
+    return densities_[kept_[j]] * inverse_totals_[candidate(j).row()];
+  }
+  // Padded with zeros to length().
+  const float* descriptor(Index row) const { return &descriptors_[row * length()]; }
+  float log_likelihood(Index row) const { return best_[row] - std::log(inverse_totals_[row]); }
 
  private:
-  // Fills scores_ with log-densities, and returns the best in every lane.
-  Floats rescore(Index n_candidates) {
+  // Fills scores_ with log-densities.
+  void rescore(Index n_candidates) {
     const Index size = length();
-    const float *descriptor = descriptor_.data(), *gaussians = mixture_.gaussians.data();
+    const float *descriptors = descriptors_.data(), *gaussians = mixture_.gaussians.data();
     const float* log_peaks = mixture_.log_peaks.data();
-    const int32_t* shortlist = shortlist_.data();
-    float* residual = residuals_.data();
-    Floats best = splat(-INFINITY);
+    int32_t* candidates = candidates_.data();
+    store(candidates + n_candidates, Ints{});  // the last batch is filled up with a valid one
     for (Index first = 0; first < n_candidates; first += kLanes) {
-      const int count = std::min<Index>(kLanes, n_candidates - first);
-      for (int lane = 0; lane < count; ++lane, residual += size) {
-        const int32_t k = shortlist[first + lane];
-        const float* gaussian = gaussians + k * 2 * size;
-        Floats distance = splat(log_peaks[k] * (-2.0f / kLanes));
+      Floats distances[kLanes];
+      for (int lane = 0; lane < kLanes; ++lane) {
+        const Candidate at{candidates[first + lane]};
+        const float* x = descriptors + at.row() * size;
+        const float* gaussian = gaussians + at.component() * 2 * size;
+        Floats distance = splat(log_peaks[at.component()] * (-2.0f / kLanes));
 #pragma GCC unroll 12
         for (Index d = 0; d < size; d += kLanes) {
-          const Floats u = (load(descriptor + d) - load(gaussian + d)) * load(gaussian + size + d);
-          store(residual + d, u);
+          const Floats u = (load(x + d) - load(gaussian + d)) * load(gaussian + size + d);
           distance += u * u;
         }
-        distances_[lane] = distance;
+        distances[lane] = distance;
       }
-      const Floats scores = lane_indices() < count ? -0.5f * sum_each(distances_) : -INFINITY;
-      store(&scores_[first], scores);
-      best = max(best, scores);
+      store(&scores_[first], -0.5f * sum_each(distances));
     }
-    return max_lanes(best);
   }
 
-  void normalise(Index n_candidates, Floats best) {
-    Floats total{};
+  void normalise(Index row) {
+    const int32_t start = starts_[row], end = starts_[row + 1];
+    const auto scores = [&](int32_t first) {
+      return lane_indices() < end - first ? load(&scores_[first]) : -INFINITY;
+    };
+    Floats best = scores(start), total{};
+    for (int32_t first = start + kLanes; first < end; first += kLanes) {
+      best = max(best, scores(first));
+    }
+    best = max_lanes(best);
     const Floats limit = splat(-margin_);
-    Index n_kept = 0;
-    for (Index first = 0; first < n_candidates; first += kLanes) {
-      const Floats relative = load(&scores_[first]) - best;
-      const Ints positions = lane_indices() + int32_t(first);
-      n_kept += select_not_under(relative, limit, positions, &kept_[n_kept]);
+    const Index first_kept = n_kept_;
+    Index n_kept = first_kept;
+    for (int32_t first = start; first < end; first += kLanes) {
+      const Floats relative = scores(first) - best;
+      n_kept += select_not_under(relative, limit, lane_indices() + first, &kept_[n_kept]);
       const Floats density = relative < limit ? 0 : exp_negative(relative);
-      store(&scores_[first], density);
+      store(&densities_[first], density);
       total += density;
     }
-    best_ = best[0];
+    best_[row] = best[0];
     // Hard assignment gives a tie to the first, as it does when every distance overflows.
-    if (margin_ == 0 || !std::isfinite(best_)) {
-      n_kept_ = 1;
-      scores_[kept_[0]] = inverse_total_ = 1;
+    if (margin_ == 0 || !std::isfinite(best[0])) {
+      n_kept_ = first_kept + 1;
+      densities_[kept_[first_kept]] = inverse_totals_[row] = 1;
     } else {
       n_kept_ = n_kept;
-      inverse_total_ = 1 / sum_lanes(total)[0];
+      inverse_totals_[row] = 1 / sum_lanes(total)[0];
     }
   }
 
   const Mixture& mixture_;
   const float margin_;
   Ranker ranker_;
-  Buffer<float> descriptor_;
-  Buffer<int32_t> shortlist_, kept_;
-  Buffer<float> scores_, residuals_;
-  Floats distances_[kLanes] = {};
-  Index n_kept_ = 0;
-  float best_ = 0, inverse_total_ = 0;
+  Buffer<float> descriptors_;
+  Buffer<int32_t> candidates_, kept_;
+  Buffer<float> scores_, densities_;
+  Index starts_[Ranker::kBlock + 1] = {}, n_kept_ = 0;
+  float best_[Ranker::kBlock] = {}, inverse_totals_[Ranker::kBlock] = {};
 };
 
 // Calls use(posteriors), with loops unrolled if descriptors have a usual length.

@@ -12,7 +12,7 @@ constexpr Index kPanel = kTileVectors * kLanes;  // Gaussians whose weights are 
 constexpr Index kPairVector = kPairWords * kLanes;
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
-static_assert(Ranker::kBlock % kTileRows == 0);
+static_assert(Ranker::kBlock % kTileRows == 0 && Ranker::kBlock <= 1 << Candidate::kRowBits);
 
 // Standardising keeps z and z² of like size, which tightens the bound.
 void standardise(const Mixture& mixture, RankingTable& table) {
@@ -155,12 +155,13 @@ Index Ranker::shortlist(Index row, float margin, int32_t* out) const {
   const float* upper = &upper_bounds_[row * mixture_.ranking.padded_components];
   const Floats best = max_lanes(load(&best_lower_bounds_[row * kLanes]));
   const Floats limit = best - margin - 1e-6f * abs(best);
-  Ints indices = lane_indices();
+  Ints candidates = lane_indices() << Candidate::kRowBits | int32_t(row);
   Index count = 0;
-  for (Index k = 0; k < n_components; k += kLanes, indices += kLanes) {
-    count += select_not_under(load(upper + k), limit, indices, out + count);
+  for (Index k = 0; k < n_components; k += kLanes, candidates += kLanes << Candidate::kRowBits) {
+    count += select_not_under(load(upper + k), limit, candidates, out + count);
   }
-  while (out[count - 1] >= n_components) --count;  // padding passes when scores overflow
+  // Padding passes when scores overflow.
+  while (Candidate{out[count - 1]}.component() >= n_components) --count;
   return count;
 }
 

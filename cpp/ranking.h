@@ -13,6 +13,14 @@ namespace fisherkit::FISHERKIT_LEVEL {
 
 RankingTable make_ranking_table(const Mixture& mixture);
 
+// A Gaussian on the shortlist of a row of the block, in one word.
+struct Candidate {
+  static constexpr int kRowBits = 7;
+  int32_t bits;
+  Index row() const { return bits & ((1 << kRowBits) - 1); }
+  Index component() const { return bits >> kRowBits; }
+};
+
 class Ranker {
  public:
   static constexpr Index kBlock = 24;
@@ -22,7 +30,7 @@ class Ranker {
   // Scores up to kBlock descriptors against every Gaussian.
   void rank(const float* descriptors, Index count);
 
-  // The Gaussians whose log-density may be within `margin` of the best for descriptor `row`.
+  // The candidates whose log-density may be within `margin` of the best for descriptor `row`.
   // `out` needs room for padded_components + kLanes.
   Index shortlist(Index row, float margin, int32_t* out) const;
 

@@ -14,26 +14,32 @@ double accumulate_statistics(const Mixture& mixture, const float* descriptors, I
   double log_likelihood = 0;
 
   with_posteriors(mixture, threshold, [&](auto&& posteriors) {
-    posteriors.for_each(descriptors, n, [&](Index i) {
-      const Index length = posteriors.length(), size = posteriors.size();
-      const Index region = regions ? regions[i] * n_components : 0;
-      const float weight = weights ? weights[i] : 1;
-      float* const region_sums = &sums[region * 2 * length];
-      log_likelihood += weight * posteriors.log_likelihood();
-      for (Index j = 0; j < size; ++j) {
-        const Index k = posteriors.component(j);
-        const float p = weight * posteriors.posterior(j);
-        const float* residual = posteriors.residual(j);
-        float *first = region_sums + k * 2 * length, *second = first + length;
-        counts[region + k] += p;
+    const Index length = posteriors.length();
+    const float* const gaussians = mixture.gaussians.data();
+    float* const all_sums = sums.data();
+    for (Index first = 0; first < n; first += Ranker::kBlock) {
+      const Index count = std::min(Ranker::kBlock, n - first);
+      posteriors.compute(descriptors + first * n_features, count);
+      for (Index row = 0; row < count; ++row) {
+        log_likelihood += (weights ? weights[first + row] : 1) * posteriors.log_likelihood(row);
+      }
+      for (Index j = 0, size = posteriors.size(); j < size; ++j) {
+        const Candidate at = posteriors.candidate(j);
+        const Index i = first + at.row();
+        const Index slot = (regions ? regions[i] * n_components : 0) + at.component();
+        const float p = (weights ? weights[i] : 1) * posteriors.posterior(j);
+        const float* x = posteriors.descriptor(at.row());
+        const float* gaussian = gaussians + at.component() * 2 * length;
+        float* sum = all_sums + slot * 2 * length;
+        counts[slot] += p;
 #pragma GCC unroll 12
         for (Index d = 0; d < length; d += kLanes) {
-          const Floats u = load(residual + d), weighted = p * u;
-          store(first + d, load(first + d) + weighted);
-          store(second + d, load(second + d) + weighted * u);
+          const Floats u = (load(x + d) - load(gaussian + d)) * load(gaussian + length + d);
+          store(sum + d, load(sum + d) + p * u);
+          store(sum + length + d, load(sum + length + d) + p * u * u);
         }
       }
-    });
+    }
   });
 
   for (Index region = 0; region < n_regions; ++region) {
@@ -49,15 +55,17 @@ double accumulate_statistics(const Mixture& mixture, const float* descriptors, I
 SparsePosteriors sparse_posteriors(const Mixture& mixture, const float* descriptors, Index n,
                                    float threshold) {
   SparsePosteriors result;
-  result.starts.push_back(0);
+  result.starts.resize(n + 1);
   Posteriors<0> posteriors(mixture, threshold);
-  posteriors.for_each(descriptors, n, [&](Index) {
+  for (Index first = 0; first < n; first += Ranker::kBlock) {
+    const Index count = std::min(Ranker::kBlock, n - first);
+    posteriors.compute(descriptors + first * mixture.n_features, count);
     for (Index j = 0; j < posteriors.size(); ++j) {
-      result.components.push_back(posteriors.component(j));
+      result.components.push_back(posteriors.candidate(j).component());
       result.values.push_back(posteriors.posterior(j));
+      result.starts[first + posteriors.candidate(j).row() + 1] = result.values.size();
     }
-    result.starts.push_back(result.values.size());
-  });
+  }
   return result;
 }
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -56,6 +57,8 @@ class PatchGrid:
         first = max(height, self.patch), max(width, self.patch)
         return [first, *(size for size in smaller if min(size) >= self.patch)]
 
+    # Collections mostly repeat a few sizes, and for small images this is much of the work.
+    @lru_cache(maxsize=64)  # noqa: B019 (grids are few and tiny)
     def positions(self, height: int, width: int, level: int, rows: range) -> FloatArray:
         """(len(rows) × columns, 3) as in `Strip`, for a level of this size."""
         columns = self.patches_along(width)
@@ -63,6 +66,7 @@ class PatchGrid:
         positions[..., 0] = (np.arange(columns) * self.step + self.patch / 2) / width - 0.5
         positions[..., 1] = (np.array(rows)[:, None] * self.step + self.patch / 2) / height - 0.5
         positions[..., 2] = level / 2
+        positions.flags.writeable = False
         return positions.reshape(-1, 3)
 
     def strips(self, picture: Picture) -> Iterator[Strip]:
