@@ -17,8 +17,7 @@ from fisherkit.models.extractor import ORIGINAL, Views
 from fisherkit.models.features import Skipped, identify, store_features
 from fisherkit.models.kernels import USUAL_C, KernelSearch
 from fisherkit.models.validation import HeldOut, TrainingSet
-from fisherkit.runtime.context import using
-from fisherkit.runtime.progress import track
+from fisherkit.runtime.progress import muted, track
 
 if TYPE_CHECKING:
     from fisherkit.settings import Settings
@@ -101,7 +100,8 @@ class _Pilot:
         self._samples = [samples[row] for row in rows]
         self._digests = identify(self._samples)
         fitting = choose_fitting_set(self._samples, self._digests, self._settings, "pursuit")
-        self._extractor = fit_extractor(fitting, self._settings)
+        with muted():
+            self._extractor = fit_extractor(fitting, self._settings)
         self._vectors: dict[str, FloatArray] = {}
         readable = rows[self._encode(ORIGINAL[0])]
         self._targets = targets.subset(readable)
@@ -117,11 +117,11 @@ class _Pilot:
         views = [{"mean": Block(vectors, slice(0, vectors.shape[1]))}]
         everything = np.ones(len(vectors), bool)
         data = TrainingSet([*views], [*views], self._targets, None, self._folds, everything, None)
-        with using(progress=False):
+        with muted():
             return KernelSearch(data, self._settings).held_out({"mean": 1.0}, USUAL_C)
 
     def _encode(self, view: str) -> Array:
-        with using(progress=False):
+        with muted():
             features = store_features(
                 self._extractor, self._samples, [(view,)], Skipped(quiet=True), self._digests
             )

@@ -6,15 +6,17 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from datetime import timedelta
 from typing import Any, Protocol
 
-from fisherkit.runtime.context import current, current_run
+from fisherkit.runtime.context import current, current_run, using
 from fisherkit.runtime.threads import in_worker_thread, raise_if_stopped
 
 _SECONDS_BETWEEN_LINES = 10.0
 
 logger = logging.getLogger("fisherkit")
+_is_muted = ContextVar("is_muted", default=False)
 
 
 class Advance(Protocol):
@@ -44,10 +46,21 @@ def notice_once(text: str) -> None:
     """Log `text` unless this run already has."""
     run = current_run()
     with run.lock:
-        if text in run.notices:
+        if text in run.notices or _is_muted.get():
             return
         run.notices[text] = None
     logger.warning("%s", text)
+
+
+@contextmanager
+def muted() -> Iterator[None]:
+    """No progress and no notices, for a trial whose settings are not the user's."""
+    token = _is_muted.set(True)
+    try:
+        with using(progress=False):
+            yield
+    finally:
+        _is_muted.reset(token)
 
 
 class _Bars:
