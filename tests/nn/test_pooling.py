@@ -9,6 +9,7 @@ from torch.nn.utils.rnn import pad_sequence
 import fisherkit as fk
 from fisherkit.nn import FisherPooling
 from fisherkit.nn.mixture import signed_sqrt_l2
+from tests.nn.devices import cosines
 
 
 def make_bags(sizes, width=10, seed=0):
@@ -22,10 +23,6 @@ def make_bags(sizes, width=10, seed=0):
 def padded(bags, fill=0.0):
     batch = pad_sequence([torch.tensor(bag) for bag in bags], True, fill)
     return batch, torch.arange(batch.shape[1]) < torch.tensor([[len(bag)] for bag in bags])
-
-
-def cosines(a, b):
-    return (a * b).sum(1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1)
 
 
 @pytest.mark.parametrize("normalize", [True, False])

@@ -49,10 +49,16 @@ class RunOptions:
     scheduler: Annotated[str | None, option("ADDRESS", "A Dask scheduler to use.")] = None
     device: Annotated[str | None, option("cpu|cuda", "Where to compute. [default: cpu]")] = None
 
-    def apply(self) -> AbstractContextManager[Any]:
-        from fisherkit.runtime.context import using
+    def __post_init__(self) -> None:
+        if self.device is not None:  # refuse it before any work
+            from fisherkit.models.devices import open_device
 
-        return using(**dataclasses.asdict(self), progress=True)
+            open_device(self.device)
+
+    def apply(self) -> AbstractContextManager[Any]:
+        from fisherkit.models.devices import running
+
+        return running(**dataclasses.asdict(self), progress=True)
 
 
 @dataclass(frozen=True)

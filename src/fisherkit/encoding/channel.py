@@ -85,7 +85,7 @@ class FisherChannel(Estimator):
         self.random_state = random_state
         self.intra_normalise = intra_normalise
 
-    def fit(self, source: SceneSource, **em_options: Any) -> Self:
+    def fit(self, source: SceneSource) -> Self:
         """Learn the PCA and the mixture from equally many descriptors of each sample."""
         job = (self.descriptor, math.ceil(self.n_descriptors / len(source)), self.random_state)
         drawn = [each for _, each in source.map(_draw_patches, job, f"Sampling {self.name}")]
@@ -102,7 +102,7 @@ class FisherChannel(Estimator):
             descriptors = np.hstack([descriptors, sample.positions])
         del sample
         n_components = affordable_components(self.n_components, len(descriptors), self.name)
-        self.mixture_ = fit_mixture(descriptors, n_components, seed=self.random_state, **em_options)
+        self.mixture_ = fit_mixture(descriptors, n_components, seed=self.random_state)
         return self
 
     @property

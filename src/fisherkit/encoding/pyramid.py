@@ -11,14 +11,14 @@ N_TILES = 8
 N_REGIONS = 7
 
 # Tile 2·row + column, with rows cut at 1/3, 1/2 and 2/3 of the height.
-_ROW_EDGES = np.array([1 / 3, 1 / 2, 2 / 3], np.float32) - 0.5
+ROW_EDGES = np.array([1 / 3, 1 / 2, 2 / 3], np.float32) - 0.5
 _REGIONS = [(0, 2), (1, 3), (4, 6), (5, 7), (0, 1), (2, 3, 4, 5), (6, 7)]
 MEMBERSHIP = np.array([np.isin(range(N_TILES), tiles) for tiles in _REGIONS], np.float32)
 
 
 def tiles_of(positions: FloatArray) -> IntArray:
     """The tile (n,) of each patch centre (n, 2 or more), given as x/W − ½ and y/H − ½."""
-    rows = np.searchsorted(_ROW_EDGES, positions[:, 1], side="right")
+    rows = np.searchsorted(ROW_EDGES, positions[:, 1], side="right")
     return (2 * rows + (positions[:, 0] >= 0)).astype(np.int32)
 
 

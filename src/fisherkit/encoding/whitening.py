@@ -107,6 +107,8 @@ class Whitening(Transformer):
     def project(self, X: Any) -> FloatArray:
         """`(X − mean_) @ components_.T * scale_`, (n, m): `transform` before the last scaling."""
         rows = CentredRows(as_rows(X, fitted=self), self.mean_)
+        if (accelerator := current().accelerator) is not None:
+            return accelerator.project(rows, self.components_) * np.float32(self.scale_)
         n, d = rows.shape
         projected = np.zeros((n, len(self.components_)), np.float32)
         with track("Whitening", n) as advance:

@@ -1,7 +1,9 @@
 """The supervised layers of the hybrid architecture: a multi-layer perceptron."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from itertools import pairwise
 from numbers import Integral
 from typing import Any, Self
@@ -19,7 +21,7 @@ from fisherkit.heads.links import sigmoid, softmax
 from fisherkit.heads.schedule import Schedule
 from fisherkit.metrics.precision import mean_average_precision
 from fisherkit.runtime.budget import require_memory
-from fisherkit.runtime.context import using
+from fisherkit.runtime.context import current, using
 from fisherkit.runtime.matrices import (
     CentredRows,
     RowSubset,
@@ -37,8 +39,8 @@ _MOST_HELD_OUT = 50_000
 _ROWS_FOR_SCALE = 4096
 _ROWS_PER_PASS = 512  # bounds the memory of wide hidden layers when predicting
 _UNCHECKED_SCHEDULE = (200, 300, 400)  # steps, for when no row can be held out
-_BIAS_RATE = 0.1  # every row pushes a bias the same way, so it is stiffer than a weight
-_LONGEST_GRADIENT = 0.25  # without a limit, one bad batch can wreck a deep network
+BIAS_RATE = 0.1  # every row pushes a bias the same way, so it is stiffer than a weight
+LONGEST_GRADIENT = 0.25  # without a limit, one bad batch can wreck a deep network
 _MOST_DECAY = 1e-3
 _HISTORY = ("step", "epoch", "loss", "validation_score", "learning_rate")
 
@@ -231,11 +233,12 @@ class MLP(Head):
             advance(state["step"])
             while (stop := schedule.next_check(state["step"])) is not None:
                 losses = []
-                for step, batch in epochs.batches(state["step"], stop):
-                    rate = self.learning_rate * schedule.factor(step)
-                    rng = np.random.default_rng([seed, step, 1])
-                    losses.append(self._step(state, data, weights, batch, rate, rng))
-                    advance()
+                with self._descent(state) as descend:
+                    for step, batch in epochs.batches(state["step"], stop):
+                        rate = self.learning_rate * schedule.factor(step)
+                        rng = np.random.default_rng([seed, step, 1])
+                        losses.append(self._step(descend, state, data, weights, batch, rate, rng))
+                        advance()
                 score = math.nan if held_out is None else _score(state, *held_out)
                 entries = (stop, stop / epochs.steps_per_epoch, float(np.mean(losses)), score, rate)
                 for name, entry in zip(_HISTORY, entries, strict=True):
@@ -247,8 +250,14 @@ class MLP(Head):
                 checkpoint.save(state)
         return state | {"epochs": [end / epochs.steps_per_epoch for end in schedule.ends]}
 
+    def _descent(self, state: State) -> AbstractContextManager[Callable[..., float]]:
+        if (accelerator := current().accelerator) is not None:
+            return accelerator.descent(self, state)
+        return nullcontext(partial(self._descend, state))
+
     def _step(
         self,
+        descend: Callable[..., float],
         state: State,
         data: Labelled,
         weights: FloatArray | None,
@@ -256,27 +265,41 @@ class MLP(Head):
         rate: float,
         rng: np.random.Generator,
     ) -> float:
-        (rows, targets), matrices = data, state["weights"]
+        rows, targets = data
         vectors = (rows.read(batch) - state["mean"]) * state["gain"]
-        masks = (
-            layers.dropout_masks(matrices, len(batch), self.dropout, rng) if self.dropout else None
+        shares = None if weights is None else weights[batch]
+        decay = (
+            min(_MOST_DECAY, 1 / len(targets)) if self.weight_decay is None else self.weight_decay
         )
-        values = layers.forward(matrices, state["biases"], vectors, masks)
-        loss, errors = layers.cross_entropy(
-            values[-1],
-            targets.matrix[batch],
-            targets.multilabel,
-            None if weights is None else weights[batch],
-        )
+        labels = targets.matrix[batch], targets.multilabel, shares
+        loss = descend(vectors, labels, rate, decay, rng)
         if not math.isfinite(loss):
             raise InputError(
                 f"The network's training diverged. Give a learning_rate below {self.learning_rate}."
             )
-        deltas = layers.backward(matrices, values, errors, masks)
-        decay = (
-            min(_MOST_DECAY, 1 / len(targets)) if self.weight_decay is None else self.weight_decay
+        return loss
+
+    def _descend(
+        self,
+        state: State,
+        vectors: FloatArray,
+        labels: tuple[IntArray, bool, FloatArray | None],
+        rate: float,
+        decay: float,
+        rng: np.random.Generator,
+    ) -> float:
+        matrices = state["weights"]
+        masks = (
+            layers.dropout_masks(matrices, len(vectors), self.dropout, rng)
+            if self.dropout
+            else None
         )
-        excess = layers.gradient_length(values, deltas) / _LONGEST_GRADIENT
+        values = layers.forward(matrices, state["biases"], vectors, masks)
+        loss, errors = layers.cross_entropy(values[-1], *labels)
+        if not math.isfinite(loss):
+            return loss
+        deltas = layers.backward(matrices, values, errors, masks)
+        excess = layers.gradient_length(values, deltas) / LONGEST_GRADIENT
         for layer, delta in enumerate(deltas):
             delta /= max(1.0, excess)
             velocity = state["velocities"][layer]
@@ -286,7 +309,7 @@ class MLP(Head):
             bias_velocity = state["bias_velocities"][layer]
             bias_velocity *= self.momentum
             bias_velocity += delta.sum(axis=0)
-            state["biases"][layer] -= rate * _BIAS_RATE * bias_velocity
+            state["biases"][layer] -= rate * BIAS_RATE * bias_velocity
         return loss
 
 
@@ -338,6 +361,8 @@ def _unscaled(state: State) -> tuple[list[FloatArray], list[FloatArray]]:
 
 
 def _outputs(weights: Sequence[FloatArray], biases: Sequence[FloatArray], rows: Rows) -> FloatArray:
+    if (accelerator := current().accelerator) is not None:
+        return accelerator.outputs(weights, biases, rows)
     outputs = np.empty((rows.shape[0], len(biases[-1])), np.float32)
     for span in spans(len(outputs), _ROWS_PER_PASS):
         batch = rows.read(np.arange(span.start, span.stop))

@@ -137,6 +137,7 @@ class ImageClassifier(ImageModel, Classifier):
         `validation` may be the share of images to hold out, or others: (X, y) or (X, y, masks).
         """
         # Training needs libraries that are slow to import, and predicting does not.
+        from fisherkit.models.finetuning import finetuning_settings, train_finetuned
         from fisherkit.models.preparation import Labelled, prepare
         from fisherkit.models.training import train
 
@@ -155,8 +156,9 @@ class ImageClassifier(ImageModel, Classifier):
         skipped = Skipped(self.strict)
         with self._running():
             frozen, settings = self._frozen_layers(settings)
+            settings = finetuning_settings(settings) if settings.finetune else settings
             prepared = prepare(training, held, settings, frozen, skipped)
-            trained = train(prepared, settings)
+            trained = (train_finetuned if settings.finetune else train)(prepared, settings)
         skipped.report(len(prepared.samples) + skipped.count)
 
         targets = prepared.data.targets

@@ -15,7 +15,9 @@ from fisherkit.data.views import apply_view
 from fisherkit.descriptors.scenes import Scene, check_unreadable_here
 from fisherkit.encoding.channel import Channel
 from fisherkit.errors import UnreadableSampleError
+from fisherkit.models.devices import encode_channels, notice_channels_on_cpu
 from fisherkit.models.large_images import check_image_memory
+from fisherkit.runtime.context import current
 from fisherkit.runtime.executors import distribute
 from fisherkit.runtime.progress import notice_once
 
@@ -80,6 +82,7 @@ class Extractor:
     def encode(self, tasks: Iterable[Task], samples: Sequence[Sample]) -> Iterator[Encoded]:
         """Each task's result in order, from threads or the cluster. Rows index `samples`."""
         check_image_memory(self.preparer, samples)
+        notice_channels_on_cpu(self.channels)
         for encoded in distribute(_encode_task, self, tasks):
             for note in sorted(encoded.notes):
                 notice_once(note)
@@ -97,6 +100,7 @@ def _encode_task(extractor: Extractor, task: Task) -> Encoded:
     errors, notes = {}, set()
     # One image at a time stays in cache; at native size, one may be all that fits in memory.
     size = max(channel.batch_size for channel in extractor.channels)
+    size = size if current().accelerator is None else SAMPLES_PER_TASK
     size = size if extractor.preparer.max_pixels else 1
     for start in range(0, len(task.rows), size):
         scenes = []
@@ -125,8 +129,9 @@ def _mean_vectors(
     for view in sorted({view for _, views in outputs for view in views}):
         viewed = [Scene(apply_view(each.content, view), each.row, each.fold) for each in scenes]
         wanted = [output for output in outputs if view in output[1]]
-        for number in dict(wanted):
-            vectors = extractor.channels[number].encode(viewed)
+        channels = {number: extractor.channels[number] for number, _ in wanted}
+        encoded = encode_channels([*channels.values()], viewed)
+        for number, vectors in zip(channels, encoded, strict=True):
             for output in wanted:
                 if output[0] == number:
                     sums[output] = sums[output] + vectors if output in sums else vectors

@@ -12,6 +12,7 @@ from fisherkit.descriptors.scenes import Scene
 from fisherkit.encoding.fisher import unit_rows
 from fisherkit.heads.mlp import MLP
 from fisherkit.models.blocks import Block, Blocks, WeightedBlocks, Weights
+from fisherkit.models.devices import encode_channels, notice_channels_on_cpu
 from fisherkit.models.extractor import SAMPLES_PER_TASK, Extractor
 from fisherkit.runtime.matrices import FloatRows
 
@@ -77,9 +78,10 @@ class FrozenChannel:
 
     def encode(self, scenes: Sequence[Scene]) -> FloatArray:
         blocks: dict[str, Block] = {}
-        for number, channel in enumerate(self.extractor.channels):
+        notice_channels_on_cpu(self.extractor.channels)
+        for number, encoded in enumerate(encode_channels(self.extractor.channels, scenes)):
             # Rounded as in the store, so that the layer sees what it was trained on.
-            vectors = narrow(channel.encode(scenes))
+            vectors = narrow(encoded)
             blocks |= {
                 name: Block(vectors, at) for name, at in self.extractor.columns(number).items()
             }

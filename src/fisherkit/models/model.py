@@ -12,10 +12,11 @@ from fisherkit.base import Estimator
 from fisherkit.data.samples import Sample, as_samples
 from fisherkit.data.views import check_view
 from fisherkit.errors import InputError
+from fisherkit.models.devices import running
 from fisherkit.models.extractor import ORIGINAL, Extractor
 from fisherkit.models.features import stream_features
 from fisherkit.models.layers import Embedding
-from fisherkit.runtime.context import Runtime, using
+from fisherkit.runtime.context import Runtime
 from fisherkit.storage.objects import load_object
 
 if TYPE_CHECKING:
@@ -93,7 +94,7 @@ class ImageModel(Estimator):
         return settings
 
     def _running(self) -> AbstractContextManager[Runtime]:
-        return using(
+        return running(
             jobs=self.n_jobs,
             memory=self.memory,
             cache=self.cache,

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from fisherkit.settings import Settings
 
 _WORKING_BYTES = 300 << 20  # libraries that are imported later, and the pieces of products
+_BATCH_BYTES = 700 << 20  # the descriptors and posteriors of one step of fine-tuning
 
 
 def check_needs(settings: "Settings", source: SceneSource, n: int, n_classes: int) -> None:
@@ -47,6 +48,10 @@ def check_needs(settings: "Settings", source: SceneSource, n: int, n_classes: in
         steps["the network"] = 4 * n_weights * (settings.ensemble + 2)
     else:
         steps["the linear head"] = 12 * width * n_classes
+    if settings.finetune:
+        # For each weight of the whitening: its copies, and on a CPU its gradient and Adam's two.
+        per_weight = 10 if current().accelerator is not None else 24
+        steps["fine-tuning"] = (per_weight * min(n, settings.outputs) + 2048) * width + _BATCH_BYTES
     purpose = max(steps, key=lambda name: steps[name])
     require_memory(steps[purpose] + _WORKING_BYTES, purpose)
 

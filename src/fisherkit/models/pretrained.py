@@ -175,12 +175,13 @@ class TokenChannel(FisherChannel):
             pyramid=settings.pyramid,
             n_descriptors=settings.mixture_descriptors,
             random_state=settings.seed,
+            intra_normalise=settings.intra_normalise,
         )
 
-    def fit(self, source: SceneSource, **em_options: Any) -> Self:
+    def fit(self, source: SceneSource) -> Self:
         order = np.random.default_rng(self.random_state).permutation(len(source))
         samples = [source.samples[row] for row in np.sort(order[:_IMAGES_FOR_A_MIXTURE])]
-        return super().fit(SceneSource(source.preparer, samples), **em_options)
+        return super().fit(SceneSource(source.preparer, samples))
 
     def encode(self, scenes: Sequence[Scene]) -> FloatArray:
         self.descriptor.outputs(scenes)  # as one batch

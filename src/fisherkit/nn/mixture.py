@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from fisherkit.encoding.fisher import INTRA_SOFTENING
 from fisherkit.encoding.mixture import Mixture
 
 # Of a vector's mean magnitude. Under it the signed root turns into a line.
@@ -97,3 +98,12 @@ def signed_sqrt_l2(vectors: Tensor, smoothing: float = SMOOTHING) -> Tensor:
     rooted = relative * (relative * relative + floor * floor).rsqrt().sqrt()
     squares = (rooted * rooted).sum(dim=-1, keepdim=True)
     return rooted * torch.where(squares > 0, squares, 1).rsqrt()
+
+
+def intra_normalise(vectors: Tensor, n_components: int) -> Tensor:
+    """As `fisherkit.encoding.fisher.intra_normalise`, along the last axis."""
+    blocks = vectors.unflatten(-1, (2 * n_components, -1))
+    squares = (blocks * blocks).sum(dim=-1, keepdim=True)
+    gains = 1 / (squares + INTRA_SOFTENING / (2 * n_components))
+    totals = (squares * gains).sum(dim=-2, keepdim=True)
+    return (blocks * (gains / torch.where(totals > 0, totals, 1)).sqrt()).flatten(-2)

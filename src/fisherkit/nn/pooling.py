@@ -1,17 +1,18 @@
 """The Fisher vector as a PyTorch module."""
 
+from functools import partial
 from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fisherkit.arrays import FloatArray
 from fisherkit.encoding.bags import FisherVector
 from fisherkit.encoding.mixture import FEW_DESCRIPTORS, FINE_THRESHOLD, THRESHOLDS
 from fisherkit.encoding.projection import Projection
 from fisherkit.errors import InputError
 from fisherkit.nn.mixture import Gaussians, fisher_gradients, signed_sqrt_l2, statistics
+from fisherkit.nn.transfer import download
 from fisherkit.runtime.parameters import check_choice, check_count
 
 # The exponential of anything between these is finite and positive in float32, as is its inverse.
@@ -124,6 +125,7 @@ class FisherPooling(torch.nn.Module):
 
     def to_estimator(self) -> FisherVector:
         """A `FisherVector` with a copy of the present parameters. It runs without PyTorch."""
+        as_float64 = partial(download, dtype=torch.float64)
         estimator = FisherVector.from_gmm(
             *map(as_float64, (self.weights, self.means, self.variances)),
             assignment=self.assignment,
@@ -159,8 +161,3 @@ def thresholds(assignment: str, weights: Tensor) -> Tensor | None:
         return None
     is_few = (weights != 0).any(dim=2).sum(dim=1) < FEW_DESCRIPTORS
     return torch.where(is_few, FINE_THRESHOLD, THRESHOLDS["soft"])[:, None, None]
-
-
-def as_float64(values: Tensor) -> FloatArray:
-    """A copy in NumPy."""
-    return np.array(values.detach().cpu().double().numpy(), order="C")

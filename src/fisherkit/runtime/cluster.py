@@ -32,13 +32,14 @@ def cluster_map(
     client = runtime.client
     n_threads = wait_for_threads(client)
     name = f"fisherkit-{uuid.uuid4().hex}"
+    device = pickle.dumps({"device": runtime.device, "accelerator": runtime.accelerator})
     pending: deque[Any] = deque()
     try:
         carrier = _carrier(cloudpickle.dumps((function, shared)))
         watched(client, lambda: client.register_plugin(carrier, name=name))
         for number, item in enumerate(items):
             # As bytes, or Dask would search the item for keys and calls of its own.
-            task = (name.encode(), cloudpickle.dumps(item), runtime.device.encode())
+            task = (name.encode(), cloudpickle.dumps(item), device)
             pending.append(client.submit(_run_task, *task, key=f"{name}-{number}", pure=False))
             while len(pending) >= _TASKS_PER_THREAD * n_threads:
                 yield _next_result(client, pending)
@@ -104,7 +105,7 @@ def _run_task(name: bytes, item: bytes, device: bytes) -> tuple[Any, list[str]]:
     function, shared = carrier.content
 
     def run() -> tuple[Any, list[str]]:
-        with using(jobs=1, device=device.decode()):
+        with using(jobs=1, **pickle.loads(device)):
             return function(shared, pickle.loads(item)), list(current_run().notices)
 
     # A worker inside the caller's process must not inherit the caller's client.

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from fisherkit.errors import InputError
+from fisherkit.runtime.accelerator import Accelerator
 from fisherkit.runtime.blas import single_threaded_blas
 from fisherkit.runtime.machine import usable_cpus, usable_memory
 from fisherkit.runtime.scheduler import connect
@@ -36,6 +37,7 @@ class Runtime:
     client: Any = None
     device: str = "cpu"
     progress: bool = False
+    accelerator: Accelerator | None = None
 
 
 @dataclass
@@ -72,11 +74,13 @@ def using(
     scheduler: str | None = None,
     device: str | None = None,
     progress: bool | None = None,
+    accelerator: Accelerator | None = None,
 ) -> Iterator[Runtime]:
     """Set options for a block, in which BLAS keeps to one thread. None inherits an option.
 
     `jobs` is a number of threads, or -1 for all CPUs. `memory` is in bytes or like "4G".
     `scheduler` is the address of a Dask scheduler, to connect to in place of a `client`.
+    `accelerator` comes with `device`; `models.devices.running` gives both.
     """
     if client is not None and scheduler is not None:
         raise InputError(f"Both a Dask client and the scheduler {scheduler} were given. Give one.")
@@ -96,6 +100,7 @@ def using(
         if scheduler is not None:
             options["client"] = stack.enter_context(connect(scheduler))
         given = {name: value for name, value in options.items() if value is not None}
+        given |= {} if device is None else {"accelerator": accelerator}
         runtime = replace(current(), **given)
         stack.callback(_runtime.reset, _runtime.set(runtime))
         stack.enter_context(single_threaded_blas)

@@ -11,7 +11,7 @@ import numpy as np
 
 from fisherkit.arrays import FloatArray
 from fisherkit.errors import InputError
-from fisherkit.runtime.context import using
+from fisherkit.runtime.context import current, using
 from fisherkit.runtime.threads import raise_if_stopped
 
 LARGEST_SIDE = 32_000  # LAPACK counts its workspace, of 2n² values, in 32 bits
@@ -27,6 +27,8 @@ def eigenvectors_in_place(matrix: FloatArray) -> FloatArray:
         raise ValueError("The matrix must be square, float32, contiguous and writable.")
     if n > LARGEST_SIDE:
         raise InputError(f"PCA takes at most {LARGEST_SIDE:,} such vectors, not {n:,}. Give fewer.")
+    if (accelerator := current().accelerator) is not None:
+        return accelerator.eigenvectors_in_place(matrix)
     values = np.empty(n, np.float32)
     work = np.empty(1 + 70 * n + 2 * n * n, np.float32)
     integers = np.empty(3 + 5 * n, np.intc)

@@ -163,6 +163,8 @@ def gram_of(rows: Rows | Array, indices: IntArray | None = None) -> FloatArray:
     n, d = rows.shape
     strips = _strips(n, d)
     require_memory(4 * n * n + 6 * n * strips[0].stop, f"the Gram matrix of {n:,} vectors")
+    if (accelerator := current().accelerator) is not None:
+        return accelerator.gram(rows.read(np.arange(n), columns) for columns in strips)
     gram = np.zeros((n, n), np.float32)
     tiles = list(combinations_with_replacement(spans(n, _GRAM_TILE), 2))
 
@@ -189,6 +191,9 @@ def combine_rows(
     rows = FloatRows(rows)
     (n, d), m = rows.shape, coefficients.shape[1]
     result = np.empty((m, d), dtype) if out is None else out
+    if (accelerator := current().accelerator) is not None:
+        accelerator.combine(rows, coefficients, result)
+        return result
     strips = _strips(max(n, m), d)
     with track("Combining vectors", len(strips)) as advance:
         for columns in strips:

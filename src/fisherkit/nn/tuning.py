@@ -1,0 +1,260 @@
+"""A whole branch as one network, from the descriptors' PCA to the heads, and its optimiser."""
+
+import copy
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import Parameter, ParameterList
+from torch.nn.utils.parametrize import register_parametrization
+from torch.utils.checkpoint import checkpoint
+
+from fisherkit.arrays import FloatArray, IntArray
+from fisherkit.data.samples import Picture
+from fisherkit.descriptors.patches import Patches
+from fisherkit.descriptors.scenes import Scene
+from fisherkit.encoding.channel import FisherChannel, draw_patches
+from fisherkit.encoding.whitening import Whitening
+from fisherkit.heads.linear import LinearSVM
+from fisherkit.heads.mlp import MLP
+from fisherkit.nn.accelerator import memory_errors
+from fisherkit.nn.channel import Bags, ChannelTwin, centred_patches, is_dense
+from fisherkit.nn.dense import Canvas, Pyramid
+from fisherkit.nn.descent import cross_entropy, dropped, logits_of
+from fisherkit.nn.encoding import batches_within, largest_tensor, picture_shapes, values_per_patch
+from fisherkit.nn.transfer import download
+from fisherkit.runtime.context import current
+
+_MOST_PIXELS = 1_000_000
+_WARM_UP = 0.05  # of the steps
+_SHRINKAGE = 0.01  # of the mean variance, so that the PCA's steps do not blow up empty directions
+
+
+@dataclass(frozen=True)
+class Regime:
+    """How a branch is tuned. The first four are Adam's step sizes, and 0 freezes those layers.
+
+    The head's and the whitening's are shares of a typical weight; the others are in units of a
+    Gaussian's width.
+    """
+
+    head: float = 0.003
+    whitening: float = 0.003
+    mixture: float = 0.01
+    pca: float = 0.02
+    batch_size: int = 64
+    patches: int = 2048  # drawn anew from each sample in each epoch
+    dropout: float = 0.3  # of the Fisher vector
+    sharpness: float = 1.0
+    smoothing: float = 1e-4
+
+
+REGIME = Regime()
+
+
+class Example(NamedTuple):
+    """The `patches` of the channels that the host describes, and the `picture` for the others."""
+
+    picture: Picture | None
+    patches: dict[int, Patches]
+
+
+class Network(torch.nn.Module):
+    """Channels, their blocks' `weights`, a whitening, and networks or linear heads."""
+
+    def __init__(
+        self,
+        channels: Sequence[FisherChannel],
+        weights: Mapping[str, float],
+        whitening: Whitening,
+        heads: Sequence[MLP | LinearSVM],
+    ) -> None:
+        super().__init__()
+        self._weights, self._whitening, self._heads = weights, whitening, heads
+        self.twins = torch.nn.ModuleList(map(ChannelTwin, channels))
+        self.register_buffer("mean", torch.tensor(whitening.mean_))
+        self.axes = Parameter(torch.tensor(whitening.components_).float())
+        layers = [
+            (head.weights_, head.biases_)
+            if isinstance(head, MLP)
+            else ([head.coef_.T], [head.intercept_])
+            for head in heads
+        ]
+        self.matrices, self.biases = (
+            torch.nn.ModuleList(ParameterList(map(_parameter, each)) for each in part)
+            for part in zip(*layers, strict=True)
+        )
+
+    def vectors(self, bags: Sequence[Bags]) -> Tensor:
+        """The weighted blocks (B, d), from each channel's bags."""
+        blocks: dict[str, Tensor] = {}
+        for twin, each in zip(self.twins, bags, strict=True):
+            widths = twin.channel.blocks
+            blocks.update(zip(widths, twin(each).split([*widths.values()], dim=1), strict=True))
+        return torch.cat([blocks[name] * math.sqrt(w) for name, w in self._weights.items()], dim=1)
+
+    def forward(
+        self, vectors: Tensor, dropout: float = 0.0, generator: torch.Generator | None = None
+    ) -> list[Tensor]:
+        """Each head's scores (B, classes). With a `generator`, networks drop units as they did."""
+        centred = dropped(vectors - self.mean, dropout, generator)
+        whitened = torch.nn.functional.normalize(centred @ self.axes.T, dim=1)
+        rates = [getattr(head, "dropout", 0.0) if generator else 0.0 for head in self._heads]
+        members = zip(self.matrices, self.biases, rates, strict=True)
+        return [logits_of(*layers, whitened, rate, generator) for *layers, rate in members]
+
+    def export(self) -> tuple[list[FisherChannel], Whitening, list[MLP | LinearSVM]]:
+        """Ordinary stages with the present parameters."""
+        whitening, heads = copy.copy(self._whitening), [copy.copy(head) for head in self._heads]
+        whitening.components_ = download(self.axes, torch.float16)
+        for head, *layers in zip(heads, self.matrices, self.biases, strict=True):
+            matrices, biases = ([download(each) for each in part] for part in layers)
+            if isinstance(head, MLP):
+                head.weights_, head.biases_ = matrices, biases
+            else:
+                head.coef_, head.intercept_ = np.ascontiguousarray(matrices[0].T), biases[0]
+        return [twin.to_channel() for twin in self.twins], whitening, heads
+
+
+class Tuner:
+    """Takes `n_steps` steps on a network, on the run's device. It must run within `tuning`."""
+
+    def __init__(
+        self, network: Network, regime: Regime, n_steps: int, seed: int, max_pixels: int | None
+    ) -> None:
+        self._device = torch.device(current().device)
+        # The kernels take an image of any size in strips.
+        is_bounded = 0 < (max_pixels or 0) <= _MOST_PIXELS
+        self._describes = current().accelerator is not None and is_bounded
+        self._network, self._regime, self._n_steps = network.to(self._device), regime, n_steps
+        self._generator = torch.Generator(self._device).manual_seed(seed)
+        self._optimiser: Any = None
+        self._most = largest_tensor(self._device)
+
+    def example(self, scene: Scene, rng: np.random.Generator) -> Example:
+        """The host's part of the work on a scene. Any thread may call it."""
+        draw = partial(draw_patches, count=self._regime.patches, rng=rng)
+        patches = {
+            number: centred_patches(twin.channel, scene, draw)
+            for number, twin in enumerate(self._network.twins)
+            if not (self._describes and is_dense(twin.channel))
+        }
+        return Example(scene.picture if len(patches) < len(self._network.twins) else None, patches)
+
+    def step(
+        self, examples: Sequence[Example], labels: tuple[IntArray, bool, FloatArray | None]
+    ) -> None:
+        """One step on a batch. `labels` are the last arguments of `cross_entropy`."""
+        self.descend(self._bags(examples), labels)
+
+    def descend(self, bags: list[Bags], labels: tuple[IntArray, bool, FloatArray | None]) -> None:
+        """`step`, on each channel's bags."""
+        network, regime = self._network, self._regime
+        if self._optimiser is None:
+            self._start(bags)
+        widest = max(values_per_patch(twin.channel) for twin in network.twins)
+        size = max(1, self._most // (widest * max(each.usable.shape[1] for each in bags)))
+        if size >= len(labels[0]):
+            vectors = network.vectors(bags)
+        else:
+            # Each part's posteriors are computed again for its gradient, rather than all kept.
+            parts = (
+                [each.subset(slice(i, i + size)) for each in bags]
+                for i in range(0, len(labels[0]), size)
+            )
+            vectors = torch.cat(
+                [checkpoint(network.vectors, each, use_reentrant=False) for each in parts]
+            )
+        scores = network(vectors, regime.dropout, self._generator)
+        sum(cross_entropy(regime.sharpness * each, *labels) for each in scores).backward()
+        self._optimiser.step()
+        self._optimiser.zero_grad()
+        self._schedule.step()
+
+    @torch.no_grad()
+    def _bags(self, examples: Sequence[Example]) -> list[Bags]:
+        twins, device = self._network.twins, self._device
+        found: dict[int, list[Bags]] = {}
+        pictures = [example.picture for example in examples if example.picture is not None]
+        for rows in batches_within(self._most, picture_shapes(pictures)):
+            canvas = Canvas([pictures[row] for row in rows], device)
+            levels = cache(
+                partial(Pyramid, canvas, most=self._regime.patches, generator=self._generator)
+            )
+            for number, twin in enumerate(twins):
+                if number not in examples[0].patches:
+                    bags = twin.bags(levels(twin.channel.descriptor.grid))
+                    found.setdefault(number, []).append(bags)
+        for number in examples[0].patches:
+            patches = [example.patches[number] for example in examples]
+            found[number] = [Bags.padded(patches, device).to(device)]
+        return [Bags.joined(found[number]) for number in range(len(twins))]
+
+    def _start(self, bags: list[Bags]) -> None:
+        """Make the optimiser. The first batch gives the units of the PCA's steps."""
+        network, regime = self._network, self._regime
+        rates = [(network.axes, regime.whitening * _typical(network.axes))]
+        for matrices, biases in zip(network.matrices, network.biases, strict=True):
+            for matrix, bias in zip(matrices, biases, strict=True):
+                rates += [(each, regime.head * _typical(matrix)) for each in (matrix, bias)]
+        for twin, each in zip(network.twins, bags, strict=True):
+            register_parametrization(twin, "components", _Change(twin.components, each))
+            rates.append((twin.parametrizations.components.original, regime.pca))
+            rates += [(parameter, regime.mixture) for parameter in twin.pooling.parameters()]
+            twin.smoothing = regime.smoothing
+        for parameter, rate in rates:
+            parameter.requires_grad_(rate > 0)
+        groups = [{"params": [parameter], "lr": rate} for parameter, rate in rates if rate > 0]
+        self._optimiser = torch.optim.Adam(groups, eps=1e-12, fused=True)
+        self._schedule = torch.optim.lr_scheduler.LambdaLR(self._optimiser, self._factor)
+
+    def _factor(self, step: int) -> float:
+        progress = (step + 0.5) / self._n_steps
+        return min(1, progress / _WARM_UP) * (1 + math.cos(math.pi * progress)) / 2
+
+
+class _Change(torch.nn.Module):
+    """A PCA as its start plus a change that acts on whitened descriptors.
+
+    Descriptors vary far more along some directions than others, so no one step size would suit
+    the matrix itself.
+    """
+
+    def __init__(self, start: Tensor, sample: Bags) -> None:
+        super().__init__()
+        descriptors = sample.descriptors[sample.usable].double()
+        variances, axes = torch.linalg.eigh(descriptors.T @ descriptors / max(1, len(descriptors)))
+        gains = (len(axes) * (variances + _SHRINKAGE * variances.mean())).rsqrt()
+        self.start, self.basis = start.detach().clone(), (axes * gains.nan_to_num(0, 0)).float()
+
+    def forward(self, change: Tensor) -> Tensor:
+        return self.start + self.basis @ change
+
+    def right_inverse(self, components: Tensor) -> Tensor:
+        return torch.zeros_like(components)
+
+
+@contextmanager
+def tuning() -> Iterator[None]:
+    """Gradients on, and PyTorch's threads at the run's jobs, whatever the caller has set."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(current().jobs)
+    try:
+        with memory_errors(), torch.inference_mode(False), torch.enable_grad():
+            yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _parameter(values: FloatArray) -> Parameter:
+    return Parameter(torch.tensor(np.ascontiguousarray(values), dtype=torch.float32))
+
+
+def _typical(matrix: Tensor) -> float:
+    return float(matrix.detach().norm()) / math.sqrt(matrix.numel())
