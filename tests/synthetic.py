@@ -36,6 +36,8 @@ def stripes(angle, rng, size=64, period=8.0, noise=0.08, grey=False):
 
 def textures(n_per_class=8, seed=0, **options):
     """Images of the classes in `ANGLES`, which take turns, and their labels."""
+    # With little noise each class gets Gaussians of its own, whose gradients are then near zero.
+    options = {"noise": 0.3} | options
     rng = np.random.default_rng(seed)
     labels = list(ANGLES) * n_per_class
     return [stripes(ANGLES[label] + rng.normal(0, 4), rng, **options) for label in labels], labels
