@@ -45,6 +45,8 @@ class Labelled:
     groups: Array | None = None
 
     def __post_init__(self) -> None:
+        if self.groups is not None and self.groups.ndim != 1:
+            raise InputError(f"groups has shape {self.groups.shape}. Give one group an image.")
         for name, values in (("labels", self.targets), ("groups", self.groups)):
             if values is not None and len(values) != len(self.samples):
                 raise InputError(
