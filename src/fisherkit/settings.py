@@ -111,7 +111,7 @@ class Settings(BaseModel):
     views: Names | None = None
     train_augment: bool = True
     test_augment: bool = True
-    pursuit_images: Count = 400
+    pursuit_images: Count = 300
 
     # With PyTorch
     fuse: str | None = None
@@ -152,7 +152,7 @@ _AS_PUBLISHED = {
 PRESETS: dict[str, dict[str, Any]] = {
     "fast": {
         "arch": "svm",
-        "max_pixels": 50_000,
+        "max_pixels": 40_000,
         "draft": True,
         "step": 6,
         "scales": 4,
