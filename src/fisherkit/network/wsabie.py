@@ -14,10 +14,10 @@ from fisherkit.encoding.fisher import unit_rows
 from fisherkit.heads.epochs import Epochs
 from fisherkit.runtime.products import matmul
 
-_N_EPOCHS = 12
+_N_EPOCHS = 30
 _BATCH_SIZE = 64
-_RATE = 0.1  # for vectors of unit variance
-_CLASS_RATE = 0.01
+_RATE = 0.05  # for vectors of unit variance
+_CLASS_RATE = 0.05
 
 
 def fit_class_vectors(gram: FloatArray, targets: Targets, width: int, seed: int) -> FloatArray:
