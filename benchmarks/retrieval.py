@@ -68,7 +68,7 @@ def sizes(options: argparse.Namespace, results: Results) -> None:
 def ukb(options: argparse.Namespace, results: Results) -> None:
     """The commands with their defaults; then the plain vector, and the compressed index."""
     index, images = options.work / "ukb.index", options.data / "ukbench"
-    cache = options.work / "ukb-cache"
+    cache = options.work / "cache"
     harness.fisherkit("index", images, "--out", index, "--rebuild", "--cache", cache)
     scores = {"default": harness.fisherkit("evaluate", index, "--protocol", "ukb").output}
     plain = _default_and_plain(sorted(images.glob("*.jpg")), cache)["plain"]

@@ -10,7 +10,6 @@ from sklearn.base import clone
 
 import fisherkit as fk
 from fisherkit.data.preparation import ImagePreparer
-from fisherkit.search import index as index_module
 from fisherkit.search import vectors as vectors_module
 from tests.search.scenes import SMALL, scene, write_scenes
 
@@ -143,8 +142,7 @@ def test_relative_paths_open_from_any_folder(photos, monkeypatch):
 @pytest.mark.parametrize("n_at_first", [6, 20])
 def test_a_large_collection_is_folded(n_at_first, photos, monkeypatch, prepared):
     monkeypatch.setattr(vectors_module, "MOST_WHOLE_VECTORS", 8)
-    for module in (vectors_module, index_module):
-        monkeypatch.setattr(module, "FOLDED_WIDTH", 200)
+    monkeypatch.setattr(vectors_module, "FOLDED_WIDTH", 200)
     paths = sorted(photos.iterdir())
     index = fk.ImageIndex(settings=SMALL).fit(paths[:n_at_first])
     assert index.summary_["dimensions"] == (448 if n_at_first == 6 else 200)
@@ -197,3 +195,18 @@ def test_run_options_do_not_change_the_vectors(index, photos, tmp_path):
     for _ in range(2):
         other = clone(index).set_params(cache=tmp_path / "cache", n_jobs=1).fit(photos)
         np.testing.assert_array_equal(other.vectors_.values, index.vectors_.values)
+
+
+def test_an_index_is_compressed_once_it_is_large_enough(tmp_path):
+    pytest.importorskip("faiss")
+    rng = np.random.default_rng(0)
+    paths = [tmp_path / f"{number:04}.npy" for number in range(1010)]
+    for path in paths:
+        np.save(path, rng.normal(size=(6, 8)))
+    index = fk.ImageIndex(compress=True, settings={"n_components": 4}).fit(paths[:900])
+    assert index.summary_["search"] == "exact"
+    assert index.update(paths[:1000]).summary_["search"] == "compressed"
+    fk.save(index, tmp_path / "index")
+    index = fk.load(tmp_path / "index").update(paths[5:])
+    assert index.changes_ == {"n_encoded": 10, "n_kept": 995, "n_dropped": 5, "n_skipped": 0}
+    assert firsts(index, paths[5::50]) == [path.name for path in paths[5::50]]

@@ -34,6 +34,7 @@ def index(
 ) -> None:
     """Build a search index, or bring one up to date."""
     from fisherkit.search.index import ImageIndex
+    from fisherkit.settings import with_known_keys
     from fisherkit.storage.objects import save_object
 
     check_output(out, encoder, settings.config, *paths)
@@ -43,7 +44,10 @@ def index(
     # An update keeps what the index was built with, except for what is given again.
     if settings.preset or arguments["preset"] != "default":
         result.preset = arguments["preset"]
-    result.settings = (result.settings or {}) | arguments["settings"]
+    held = {"seed": result.random_state, "features": result.features}
+    held = {key: value for key, value in held.items() if value is not None}
+    result.settings = with_known_keys(result.settings or {}) | held | arguments["settings"]
+    result.random_state = result.features = None
     result.encoder = None if encoder is None else images.open_model(encoder)
     result.layer, result.strict = layer or result.layer, images.strict
     result.compress |= compress

@@ -43,7 +43,7 @@ class Catalogue:
         if all(isinstance(sample.source, Path) for sample in samples):
             places = [place_of(sample) for sample in samples]
             with suppress(ValueError):  # on several drives
-                root = os.path.commonpath({os.path.dirname(place) for place in places})  # type: ignore[call-overload]
+                root = os.path.commonpath({os.path.dirname(place) for place in places})
                 start = len(as_prefix(Path(root)))
                 names = [place[start:].replace(os.sep, "/") for place in places]
                 return cls(names, keys, root, not Path(samples[0].name).is_absolute())

@@ -29,7 +29,6 @@ from fisherkit.search.compressed import FEWEST_VECTORS, CompressedVectors, impor
 from fisherkit.search.exact import ExactVectors
 from fisherkit.search.groups import linked_groups
 from fisherkit.search.vectors import (
-    FOLDED_WIDTH,
     Batches,
     collect,
     encode,
@@ -124,16 +123,19 @@ class ImageIndex(ImageModel):
             import_faiss()
         source = self._given_encoder()
         with self._running():
-            digests, todo = content_digests(samples), np.arange(len(samples))
+            digests = content_digests(samples)
+            todo: IntArray = np.arange(len(samples))
             first: Batches = iter(())
             if source is None:
                 settings, source_digest = self._own_settings(), None
                 extractor, plain = fit_encoder(samples, digests, settings)
-                embedding, first, todo = fit_embedding(extractor, plain, samples, settings, skipped)
+                embedding, first, todo = fit_embedding(
+                    extractor, plain, samples, settings, self.compress, skipped
+                )
             else:
                 extractor, embedding = _layer_of(source, self.layer)
                 source_digest = digest_of(extractor, embedding)
-                embedding = folded(extractor, embedding, len(samples))
+                embedding = folded(extractor, embedding, len(samples), self.compress)
             rest = encode(extractor, embedding, samples, todo, skipped)
             rows, vectors = collect(chain(first, rest), len(samples), embedding.width(extractor))
             skipped.report(len(samples))
@@ -163,10 +165,10 @@ class ImageIndex(ImageModel):
                 )
             embedding = before
             if isinstance(old, ExactVectors):
-                embedding = folded(self.extractor_, before, len(samples))
+                embedding = folded(self.extractor_, before, len(samples), self.compress)
                 if embedding is not before:
-                    fold = embedding.stages[-1].transform
-                    old = old.mapped(lambda batch: unit_rows(fold(batch)), FOLDED_WIDTH)
+                    fold, width = embedding.stages[-1].transform, embedding.width(self.extractor_)
+                    old = old.mapped(lambda batch: unit_rows(fold(batch)), width)
             todo = np.flatnonzero(sources < 0)
             batches = encode(self.extractor_, embedding, samples, todo, skipped)
             encoded, added = collect(batches, len(todo), old.shape[1])

@@ -17,6 +17,7 @@ from fisherkit.models.layers import Embedding
 from fisherkit.models.needs import check_needs
 from fisherkit.runtime.matrices import allocate, release, row_batches
 from fisherkit.runtime.progress import notice_once
+from fisherkit.search.compressed import FEWEST_VECTORS
 from fisherkit.search.exact import ExactVectors
 from fisherkit.search.stages import Damping, Folding
 
@@ -69,6 +70,7 @@ def fit_embedding(
     plain: Embedding,
     samples: Sequence[Sample],
     settings: "Settings",
+    compress: bool,
     skipped: Skipped,
 ) -> tuple[Embedding, Batches, IntArray]:
     """The stages learned from a sample, that sample's vectors, and the rows left to encode."""
@@ -79,7 +81,7 @@ def fit_embedding(
     if len(rows) == 0:
         skipped.report(len(drawn))
     damping = Damping.fit(vectors, settings.whitening)
-    embedding = folded(extractor, Embedding(plain.weights, (damping,)), len(samples))
+    embedding = folded(extractor, Embedding(plain.weights, (damping,)), len(samples), compress)
 
     def staged(vectors: ExactVectors) -> Batches:
         for batch in row_batches(*vectors.shape):
@@ -91,9 +93,10 @@ def fit_embedding(
     return embedding, staged(vectors), rest
 
 
-def folded(extractor: Extractor, embedding: Embedding, n_images: int) -> Embedding:
+def folded(extractor: Extractor, embedding: Embedding, n_images: int, compress: bool) -> Embedding:
     """The embedding, with one more stage if its vectors are too wide for so many images."""
-    if n_images <= MOST_WHOLE_VECTORS or (width := embedding.width(extractor)) <= FOLDED_WIDTH:
+    is_large = n_images > MOST_WHOLE_VECTORS or (compress and n_images >= FEWEST_VECTORS)
+    if not is_large or (width := embedding.width(extractor)) <= FOLDED_WIDTH:
         return embedding
     logger.info("With so many images, each vector is folded to %s values.", f"{FOLDED_WIDTH:,}")
     return Embedding(embedding.weights, (*embedding.stages, Folding.draw(width, FOLDED_WIDTH)))
