@@ -1,0 +1,131 @@
+#include "mixture.h"
+
+#include <algorithm>
+#include <array>
+
+#include "check.h"
+
+namespace fisherkit::tests {
+namespace {
+
+// Gaussians that overlap, with variances far from one.
+struct Gaussians {
+  Gaussians(Index n_components, Index n_features) : n_features(n_features) {
+    const double spread = 1 / std::sqrt(n_features);
+    for (float value : uniform(n_components, 0.2, 1.8)) weights.push_back(value / n_components);
+    for (float value : uniform(n_components * n_features)) means.push_back(2 + 9 * spread * value);
+    for (float value : uniform(means.size())) variances.push_back(9 * std::exp(spread * value));
+  }
+
+  Mixture compiled() const {
+    return {weights.data(), means.data(), variances.data(), Index(weights.size()), n_features};
+  }
+
+  double residual(const float* x, Index k, Index d) const {
+    return (x[d] - means[k * n_features + d]) / std::sqrt(variances[k * n_features + d]);
+  }
+
+  Doubles posteriors(const float* x, double threshold, double& log_likelihood) const {
+    Doubles values;
+    for (Index k = 0; k < Index(weights.size()); ++k) {
+      double log_density = std::log(weights[k]);
+      for (Index d = 0; d < n_features; ++d) {
+        const double u = residual(x, k, d);
+        log_density -= (u * u + std::log(2 * M_PI * variances[k * n_features + d])) / 2;
+      }
+      values.push_back(log_density);
+    }
+    const double best = *std::max_element(values.begin(), values.end());
+    double total = 0;
+    for (double& value : values) {
+      value = std::exp(value - best) < threshold ? 0 : std::exp(value - best);
+      total += value;
+    }
+    for (double& value : values) value /= total;
+    log_likelihood = best + std::log(total);
+    return values;
+  }
+
+  Index n_features;
+  Doubles weights, means, variances;
+};
+
+void test_posteriors(Index n, Index n_components, Index n_features, float threshold, double reach) {
+  constexpr Index kRegions = 3;
+  const Gaussians gaussians(n_components, n_features);
+  const FloatValues x = uniform(n * n_features, 2 - reach, 2 + reach), weights = uniform(n, 0, 2);
+  const Index block = n_components * n_features;
+  std::vector<int32_t> regions(n);
+  Doubles posteriors, counts(kRegions * n_components), moments(kRegions * 2 * block);
+  double total = 0;
+  for (Index i = 0; i < n; ++i) {
+    const Index region = regions[i] = i % kRegions;
+    double log_likelihood;
+    const Doubles p = gaussians.posteriors(&x[i * n_features], threshold, log_likelihood);
+    posteriors.insert(posteriors.end(), p.begin(), p.end());
+    total += weights[i] * log_likelihood;
+    for (Index k = 0; k < n_components; ++k) {
+      counts[region * n_components + k] += weights[i] * p[k];
+      for (Index d = 0; d < n_features; ++d) {
+        const double u = gaussians.residual(&x[i * n_features], k, d);
+        moments[2 * region * block + k * n_features + d] += weights[i] * p[k] * u;
+        moments[(2 * region + 1) * block + k * n_features + d] += weights[i] * p[k] * u * u;
+      }
+    }
+  }
+
+  const Mixture mixture = gaussians.compiled();
+  const SparsePosteriors sparse = sparse_posteriors(mixture, x.data(), n, threshold);
+  FloatValues dense(posteriors.size());
+  for (Index i = 0; i < n; ++i) {
+    for (Index j = sparse.starts[i]; j < sparse.starts[i + 1]; ++j) {
+      dense.at(i * n_components + sparse.components[j]) += sparse.values[j];
+    }
+  }
+  expect_near(dense, posteriors, 2e-4, "posteriors");
+
+  FloatValues found_counts = unwritten(counts.size()), found_moments = unwritten(moments.size());
+  const float found_total =
+      accumulate_statistics(mixture, x.data(), n, weights.data(), regions.data(), kRegions,
+                            threshold, found_counts.data(), found_moments.data());
+  expect_near(found_counts, counts, 5e-4, "counts");
+  expect_near(found_moments, moments, 5e-3, "moments");
+  expect_near({found_total}, {total}, 1e-5, "log-likelihood");
+}
+
+// The caller learns of the trouble from the likelihood, and the kernel stays within its arrays.
+void test_overflow(Index n_components, float value) {
+  constexpr Index kRows = 5, kFeatures = 7;
+  const Mixture mixture = Gaussians(n_components, kFeatures).compiled();
+  const FloatValues x(kRows * kFeatures, value);
+  FloatValues counts(n_components), moments(2 * n_components * kFeatures);
+  for (float threshold : {1e-4f, 1.0f}) {
+    const double total = accumulate_statistics(mixture, x.data(), kRows, nullptr, nullptr, 1,
+                                               threshold, counts.data(), moments.data());
+    expect(!std::isfinite(total), "an overflow shows in the log-likelihood");
+  }
+}
+
+}  // namespace
+
+void test_mixture() {
+  using Sizes = std::array<Index, 3>;
+  for (auto [n, n_components, n_features] : {Sizes{0, 3, 2},
+                                             {1, 1, 1},
+                                             {25, 3, 2},
+                                             {47, 17, 15},
+                                             {53, 65, 33},
+                                             {29, 130, 48},
+                                             {31, 64, 61},
+                                             {50, 31, 80},
+                                             {7, 9, 131}}) {
+    for (float threshold : {1e-4f, 1.0f})
+      test_posteriors(n, n_components, n_features, threshold, 5);
+    test_posteriors(n, n_components, n_features, 1.0f, 5000);
+  }
+  for (Index n_components : {1, 19, 64}) {
+    for (float value : {1e25f, -INFINITY, NAN}) test_overflow(n_components, value);
+  }
+}
+
+}  // namespace fisherkit::tests
