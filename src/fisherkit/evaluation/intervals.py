@@ -9,7 +9,6 @@ from scipy.special import ndtri, stdtrit
 
 from fisherkit.arrays import Array, BoolArray, IntArray
 
-_RESAMPLES = 200  # enough for a standard error, to within 5% of itself
 _UPPER_TAIL = 0.975
 
 
@@ -27,7 +26,10 @@ def units_of(groups: Array | None, n_rows: int) -> IntArray:
 
 
 def estimate(
-    measure: Callable[[IntArray], ArrayLike], units: IntArray, members: BoolArray | None = None
+    measure: Callable[[IntArray], ArrayLike],
+    units: IntArray,
+    members: BoolArray | None = None,
+    n_resamples: int = 1000,
 ) -> list[Estimate]:
     """The k values that `measure` gives for a list of rows, each with its interval.
 
@@ -40,7 +42,7 @@ def estimate(
     values = np.atleast_1d(np.asarray(measure(rows), np.float64))
     rng = np.random.default_rng(0)
     draws = (
-        np.bincount(rng.integers(total, size=total), minlength=total) for _ in range(_RESAMPLES)
+        np.bincount(rng.integers(total, size=total), minlength=total) for _ in range(n_resamples)
     )
     resampled = np.array([np.atleast_1d(measure(rows.repeat(drawn[units]))) for drawn in draws])
     variances = np.ma.masked_invalid(resampled).var(axis=0).filled(0)

@@ -11,6 +11,8 @@ from fisherkit.evaluation.outcomes import Outcomes
 from fisherkit.metrics.classification import is_in_top_k, mean_class_accuracy, summarize
 from fisherkit.metrics.precision import average_precision
 
+_RANKINGS = 200  # fewer resamples than usual, since each one sorts every class anew
+
 
 class ClassResult(NamedTuple):
     """One class against the rest. A measure that the set leaves undefined is NaN."""
@@ -37,7 +39,7 @@ def headline(outcomes: Outcomes) -> dict[str, Estimate]:
             summary = summarize(truth.subset(rows), known[rows], truth.classes[: outcomes.n_known])
             return [summary[name] for name in names]
 
-        return dict(zip(names, estimate(precisions, units), strict=True))
+        return dict(zip(names, estimate(precisions, units, n_resamples=_RANKINGS), strict=True))
 
     labels = truth.indices
     in_top5 = is_in_top_k(np.where(labels < outcomes.n_known, labels, -1), known, 5)

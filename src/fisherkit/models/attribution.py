@@ -10,7 +10,7 @@ from fisherkit.arrays import FloatArray, IntArray
 from fisherkit.data.samples import Bag, Picture, Sample
 from fisherkit.data.views import apply_view
 from fisherkit.descriptors.scenes import Scene
-from fisherkit.encoding.channel import FisherChannel
+from fisherkit.encoding.channel import Channel, FisherChannel
 from fisherkit.models.blocks import Block, Blocks, WeightedBlocks, Weights
 from fisherkit.models.branch import Branch
 from fisherkit.models.classifier import ImageClassifier
@@ -75,8 +75,14 @@ def attribute(classifier: ImageClassifier, sample: Sample, column: int) -> Attri
             score += float(np.vdot(chosen, branch.class_scores([blocks])))
             for name, own in _branch_weights(branch, blocks, chosen).items():
                 weights[name] = weights.get(name, 0) + own
-        totals = {name: float(_vector(blocks, {name: 1})[0] @ own) for name, own in weights.items()}
-        shares = list(_shares(extractor, scene, weights))
+        totals, shares = dict[str, float](), list[Shares]()
+        for channel, vectors, on_blocks in _lowest_channels(extractor, blocks, scene, weights):
+            for name, own in on_blocks.items():
+                totals[name] = float(_vector(vectors, {name: 1})[0] @ own)
+            if isinstance(channel, FisherChannel | FisherNetworkChannel):
+                shares += fisher_shares(channel, scene, on_blocks)
+            else:
+                shares.append(occlusion_shares(channel, scene, on_blocks[channel.name]))
     return Attribution(scene.content, score, score - sum(totals.values()), totals, shares)
 
 
@@ -109,19 +115,23 @@ def _by_block(joined: FloatArray, blocks: Blocks, weights: Weights) -> dict[str,
     return {name: part * weight**0.5 for (name, weight), part in parts}
 
 
-def _shares(
-    extractor: Extractor, scene: Scene, weights: Mapping[str, FloatArray]
-) -> Iterator[Shares]:
+def _lowest_channels(
+    extractor: Extractor, blocks: Blocks, scene: Scene, weights: Mapping[str, FloatArray]
+) -> Iterator[tuple[Channel, Blocks, dict[str, FloatArray]]]:
+    """Each channel that reads the scene itself, below any frozen layers: its blocks and weights."""
     for channel in extractor.channels:
-        if isinstance(channel, FisherChannel | FisherNetworkChannel):
-            yield from fisher_shares(channel, scene, weights)
-        elif isinstance(channel, FrozenChannel):
-            blocks, layer = _encode(channel.extractor, scene), channel.embedding
-            vector = _vector(blocks, layer.weights)
-            below = pull_back_embedding(layer.stages, vector, weights[channel.name][None])
-            yield from _shares(channel.extractor, scene, _by_block(below[0], blocks, layer.weights))
+        if isinstance(channel, FrozenChannel):
+            inner, layer = _encode(channel.extractor, scene), channel.embedding
+            vector = _vector(inner, layer.weights)
+            joined = pull_back_embedding(layer.stages, vector, weights[channel.name][None])
+            below = _by_block(joined[0], inner, layer.weights)
+            yield from _lowest_channels(channel.extractor, inner, scene, below)
         else:
-            yield occlusion_shares(channel, scene, weights[channel.name])
+            yield (
+                channel,
+                blocks,
+                {name: weights[name] for name in channel.blocks if name in weights},
+            )
 
 
 def _tents(spans: FloatArray, size: int) -> list[tuple[IntArray, FloatArray]]:

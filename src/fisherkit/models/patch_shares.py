@@ -14,12 +14,12 @@ from fisherkit.descriptors.patches import Patches
 from fisherkit.descriptors.scenes import Scene
 from fisherkit.encoding import pyramid
 from fisherkit.encoding.channel import Channel, FisherChannel
-from fisherkit.encoding.fisher import fisher_gradients
 from fisherkit.encoding.mixture import Mixture, Statistics
 from fisherkit.network.channel import FisherNetworkChannel
 from fisherkit.runtime.executors import thread_map
 from fisherkit.runtime.matrices import spans
 
+_SOFTENING = 0.1**2  # a mean term of under a tenth of a standard deviation says little
 _PAIRS_AT_A_TIME = 1 << 14
 _OCCLUSION_CELLS = 8  # along each side; a window hides 2×2 of them
 
@@ -33,6 +33,13 @@ class Shares(NamedTuple):
     block: str
     values: FloatArray
     boxes: FloatArray | None
+
+
+class _TermWeights(NamedTuple):
+    """By the tile that a patch is in: (tiles, 2, K, D) on p·u and p·(u² − 1); (tiles, K) on p."""
+
+    on_moments: FloatArray
+    on_posteriors: FloatArray
 
 
 class _Placed(NamedTuple):
@@ -148,32 +155,33 @@ def _term_weights(
     by_tile: Statistics,
     regions: FloatArray,
     weights: FloatArray,
-) -> FloatArray:
-    """(tiles, 2, K, D): the weights on a patch's p·u and p·(u² − 1), by the tile that it is in.
+) -> _TermWeights:
+    """Each entry's part of the dot product is shared in proportion to the terms that it sums.
 
-    An entry of the normalised vector is shared in proportion to the terms that it is a sum of.
+    Terms that nearly cancel would get huge shares of both signs. So the nearer their mean is to
+    zero, the more of that part goes by the patches' posteriors instead.
     """
     counts, moments = (np.tensordot(regions, sums, axes=1) for sums in by_tile[:2])
-    raw = fisher_gradients(mixture, counts, moments)
-    normalised = channel.normalised(mixture, counts, moments)
-    gains = np.divide(normalised, raw, out=np.zeros_like(raw), where=raw != 0)
-    on_raw = (weights.reshape(raw.shape) * gains).reshape(moments.shape) / math.sqrt(len(regions))
-    n_patches = counts.sum(axis=1).clip(min=1)[:, None, None, None]
-    on_terms = on_raw / (n_patches * np.sqrt(np.outer([1, 2], mixture.weights))[..., None])
-    return np.tensordot(regions.T, on_terms, axes=1)
+    entries = channel.normalised(mixture, counts, moments) / math.sqrt(len(regions))
+    parts = (weights * entries.ravel()).reshape(moments.shape).astype(np.float64)
+    per_patch = np.divide(1, counts, out=np.zeros(counts.shape), where=counts > 0)[:, None, :, None]
+    means = moments * per_patch
+    means[:, 1] -= 1
+    on_terms = parts * per_patch / (means**2 + _SOFTENING)
+    on_moments, on_posteriors = on_terms * means, _SOFTENING * on_terms.sum(axis=(1, 3))
+    return _TermWeights(np.tensordot(regions.T, on_moments, axes=1), regions.T @ on_posteriors)
 
 
 def _weighted_terms(
-    mixture: Mixture, patches: Patches, assignment: str, on_terms: FloatArray
+    mixture: Mixture, patches: Patches, assignment: str, weights: _TermWeights
 ) -> FloatArray:
     starts, components, posteriors = mixture.posteriors(patches.descriptors, assignment)
-    n_patches, tiles = len(patches.descriptors), _tiles(patches)
-    rows = np.repeat(np.arange(n_patches), np.diff(starts))
-    terms, deviations = np.empty(len(rows)), np.sqrt(mixture.variances)
+    rows = np.repeat(np.arange(len(patches.descriptors)), np.diff(starts))
+    tiles, deviations = _tiles(patches)[rows], np.sqrt(mixture.variances)
+    terms = weights.on_posteriors[tiles, components]
     for pairs in spans(len(rows), _PAIRS_AT_A_TIME):
-        i, k = rows[pairs], components[pairs]
-        u = (patches.descriptors[i] - mixture.means[k]) / deviations[k]
-        terms[pairs] = (on_terms[tiles[i], 0, k] * u + on_terms[tiles[i], 1, k] * (u * u - 1)).sum(
-            1
-        )
-    return np.bincount(rows, posteriors * terms, minlength=n_patches)
+        k = components[pairs]
+        u = (patches.descriptors[rows[pairs]] - mixture.means[k]) / deviations[k]
+        own = weights.on_moments[tiles[pairs], :, k]
+        terms[pairs] += (own[:, 0] * u + own[:, 1] * (u * u - 1)).sum(axis=1)
+    return np.bincount(rows, posteriors * terms, minlength=len(patches.descriptors))

@@ -164,7 +164,7 @@ def _mistakes(
             {
                 "image": image,
                 "path": samples[row].name,
-                "short_path": PurePath(*PurePath(samples[row].name).parts[-2:]),
+                "last_parts": PurePath(samples[row].name).parts[-2:],
                 "label": outcomes.names[column],
                 "probability": outcomes.probabilities[row, column],
                 "truth": _listed(outcomes, outcomes.is_positive[row]),
