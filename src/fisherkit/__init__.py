@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from fisherkit.heads.reduction import SupervisedReduction
     from fisherkit.models.classifier import ImageClassifier
     from fisherkit.models.encoder import ImageEncoder
+    from fisherkit.models.fused_classifier import FusedClassifier
     from fisherkit.search.index import ImageIndex
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "BagOfWords",
     "DenseDescriptors",
     "FisherVector",
+    "FusedClassifier",
     "ImageClassifier",
     "ImageEncoder",
     "ImageIndex",
@@ -42,6 +44,7 @@ _MODULES = {
     "BagOfWords": "encoding.bags",
     "DenseDescriptors": "descriptors.stage",
     "FisherVector": "encoding.bags",
+    "FusedClassifier": "models.fused_classifier",
     "ImageClassifier": "models.classifier",
     "ImageEncoder": "models.encoder",
     "ImageIndex": "search.index",

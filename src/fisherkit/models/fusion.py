@@ -14,7 +14,7 @@ from fisherkit.models.recipes import Trainer
 from fisherkit.models.selection import Trial, refit, try_heads
 from fisherkit.models.validation import HeldOut
 
-_SHARES = np.linspace(0, 1, 11).tolist()
+_WEIGHTS = np.linspace(0, 1, 11).tolist()
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,8 +22,8 @@ class ScoreFusion:
     """A weighted mean of several parts' calibrated log-scores.
 
     Attributes:
-        shares: (parts,), which sum to one.
-        factors: (parts, classes): each share times the slopes that calibrate that part.
+        shares: (parts,): how much of the fused scores' spread comes from each. They sum to one.
+        factors: (parts, classes): what each part's raw scores are multiplied by.
         held_out: The fused scores.
     """
 
@@ -34,7 +34,7 @@ class ScoreFusion:
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """A branch to be. `share` is its weight, and `factor` what its raw scores are multiplied by."""
+    """A branch to be, with its `share` and `factor` as in `ScoreFusion`."""
 
     trainer: Trainer
     trial: Trial
@@ -68,26 +68,29 @@ class Candidate:
 
 
 def fuse_scores(parts: Sequence[HeldOut]) -> ScoreFusion:
-    """The shares of least loss, each improved in turn, on the rows that all parts hold out."""
+    """The weights of least loss, each improved in turn, on the rows that all parts hold out."""
     parts = on_common_rows(parts)
     slopes = np.stack([part.calibration.slopes_ for part in parts])
+    spreads = np.array([_spread(part) for part in parts])
 
-    def fused(shares: FloatArray) -> ScoreFusion:
-        factors = shares[:, None] * slopes
+    def fused(weights: FloatArray) -> ScoreFusion:
+        # Calibration flattens a useless part, whose weight alone would overstate its say.
+        shares = weights * spreads / (weights @ spreads)
+        factors = weights[:, None] * slopes
         scores = sum(factor * part.scores for factor, part in zip(factors, parts, strict=True))
         return ScoreFusion(shares, factors, HeldOut(parts[0].rows, scores, parts[0].targets))
 
-    def improved(shares: FloatArray, part: int) -> FloatArray:
+    def improved(weights: FloatArray, part: int) -> FloatArray:
         alone = np.eye(len(parts))[part]
-        rest = shares * (1 - alone)
+        rest = weights * (1 - alone)
         if not rest.any():
-            return shares
-        options = [share * alone + (1 - share) * rest / rest.sum() for share in _SHARES]
-        start = int(np.abs(np.subtract(_SHARES, shares[part])).argmin())
-        options[start] = shares
+            return weights
+        options = [weight * alone + (1 - weight) * rest / rest.sum() for weight in _WEIGHTS]
+        start = int(np.abs(np.subtract(_WEIGHTS, weights[part])).argmin())
+        options[start] = weights
         return climb(options, start, lambda option: fused(option).held_out.loss)
 
-    # Of two parts, one's share settles the other's.
+    # Of two parts, one's weight settles the other's.
     turns = [0] if len(parts) < 3 else 2 * list(range(len(parts)))
     return fused(reduce(improved, turns, np.full(len(parts), 1 / len(parts))))
 
@@ -119,3 +122,13 @@ def try_fusions(trainer: Trainer, blocks: Sequence[str], pooled: str) -> dict[st
     compared = on_common_rows([each.held_out for each in candidates.values()])
     losses = {name: each.loss for name, each in zip(candidates, compared, strict=True)}
     return {name: candidates[name] for name in sorted(losses, key=losses.__getitem__)}
+
+
+def _spread(part: HeldOut) -> float:
+    """How far the calibrated logits move from sample to sample; 1 if nothing is known."""
+    if len(part.rows) < 2:
+        return 1.0
+    logits = part.calibration.log_odds(part.scores)
+    if not part.targets.multilabel:
+        logits = logits - logits.mean(axis=1, keepdims=True)
+    return max(float(logits.std(axis=0).mean()), 1e-9)

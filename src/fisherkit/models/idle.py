@@ -43,7 +43,7 @@ def inherit(settings: "Settings", source: Mapping[str, Any]) -> "Settings":
 
 def notice_idle_in_encoder(settings: "Settings", preparer: ImagePreparer, whitens: bool) -> None:
     """For a model that learns without labels."""
-    used = {"seed", "colour_weight", *_OF_CHANNELS, *_OF_REDUCTION}
+    used = {"seed", "colour_weight", "fuse", *_OF_CHANNELS, *_OF_REDUCTION}
     others = [name for name in dict(settings) if name not in used]
     _apply(
         settings,

@@ -26,6 +26,7 @@ KINDS: dict[str, str] = {
     "fisher-vector": "fisherkit.encoding.bags:FisherVector",
     "folding": "fisherkit.search.stages:Folding",
     "frozen-channel": "fisherkit.models.layers:FrozenChannel",
+    "fused-classifier": "fisherkit.models.fused_classifier:FusedClassifier",
     "hidden-layer": "fisherkit.models.layers:HiddenLayer",
     "image-preparer": "fisherkit.data.preparation:ImagePreparer",
     "index": "fisherkit.search.index:ImageIndex",
