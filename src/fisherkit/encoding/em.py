@@ -5,7 +5,7 @@ from functools import reduce
 
 import numpy as np
 
-from fisherkit.arrays import FloatArray
+from fisherkit.arrays import FloatArray, IntArray
 from fisherkit.encoding.mixture import Mixture, Statistics
 from fisherkit.encoding.projection import check_range
 from fisherkit.errors import InputError
@@ -94,7 +94,7 @@ def fit_mixture(
 
 
 def _standardised(
-    descriptors: FloatArray, order: FloatArray
+    descriptors: FloatArray, order: IntArray
 ) -> tuple[FloatArray, FloatArray, float, FloatArray]:
     """Shuffled float32 data of mean variance 1, its centre and scale, and its variances (D,)."""
     blocks = [order[start : start + _BLOCK_ROWS] for start in range(0, len(order), _BLOCK_ROWS)]
