@@ -1,0 +1,41 @@
+"""Sphinx settings, and the directive that lists the commands from the program itself."""
+
+from docutils import nodes
+from sphinx.util.docutils import SphinxDirective
+from typer.main import get_command
+
+from fisherkit.cli import build_app
+
+project = "fisherkit"
+copyright = "the fisherkit authors"
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+exclude_patterns = ["_build"]
+default_role = "literal"
+myst_heading_anchors = 3
+autodoc_typehints = "none"
+autodoc_default_options = {"members": True, "inherited-members": True}
+napoleon_use_ivar = True
+html_theme = "pydata_sphinx_theme"
+html_title = "fisherkit"
+html_theme_options = {"navbar_center": [], "show_prev_next": False}
+html_sidebars = {"**": ["contents"]}
+templates_path = ["_templates"]
+
+
+class Commands(SphinxDirective):
+    """A section with each command's `--help`."""
+
+    def run(self):
+        group = get_command(build_app())
+        parent = group.context_class(group, info_name="fisherkit", terminal_width=96)
+        sections = []
+        for name, command in group.commands.items():
+            text = command.get_help(command.context_class(command, parent, info_name=name))
+            section = nodes.section("", nodes.title(text=name), ids=[name])
+            section += nodes.literal_block(text, text, language="text")
+            sections.append(section)
+        return sections
+
+
+def setup(app):
+    app.add_directive("commands", Commands)
