@@ -5,6 +5,7 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 from typing import NoReturn
 
@@ -12,6 +13,7 @@ import typer
 
 from fisherkit.cli.options import expand_groups
 from fisherkit.errors import InputError
+from fisherkit.runtime.threads import has_running_tasks
 
 _COMMANDS = (
     "demo",
@@ -74,6 +76,18 @@ def build_app() -> typer.Typer:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. Wrong input ends with one message and exit status 2."""
+    try:
+        _run(arguments)
+    except SystemExit as stop:
+        # A thread that leaves a kernel while Python shuts down would abort the process.
+        if arguments is None and isinstance(stop.code, int) and has_running_tasks():
+            with suppress(OSError):
+                sys.stdout.flush()
+            os._exit(stop.code)
+        raise
+
+
+def _run(arguments: Sequence[str] | None) -> None:
     # BLAS would start a pool of threads as it loads, only to be limited to one.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name may lie outside the console's encoding

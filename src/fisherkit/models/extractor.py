@@ -20,6 +20,7 @@ from fisherkit.models.large_images import check_image_memory
 from fisherkit.runtime.context import current
 from fisherkit.runtime.executors import distribute
 from fisherkit.runtime.progress import notice_once
+from fisherkit.runtime.threads import raise_if_stopped
 
 # The names of one or more views, whose vectors are averaged.
 Views = tuple[str, ...]
@@ -127,6 +128,7 @@ def _mean_vectors(
     sums: dict[Output, FloatArray] = {}
     # In sorted order, so that a sum's rounding does not depend on what else is asked for.
     for view in sorted({view for _, views in outputs for view in views}):
+        raise_if_stopped()
         viewed = [Scene(apply_view(each.content, view), each.row, each.fold) for each in scenes]
         wanted = [output for output in outputs if view in output[1]]
         channels = {number: extractor.channels[number] for number, _ in wanted}

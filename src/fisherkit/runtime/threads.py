@@ -25,6 +25,7 @@ class TaskGroup:
 
 
 _group: ContextVar[TaskGroup | None] = ContextVar("group", default=None)
+_running: "set[Task]" = set()
 
 
 class Task:
@@ -45,11 +46,13 @@ class Task:
         return self._is_done or self._unfinished.acquire(timeout=seconds)
 
     def run(self) -> None:
+        _running.add(self)
         try:
             self.result = self._group.context.copy().run(self._call)
         except BaseException as error:
             self.error = error
             self._group.errors.append(error)
+        _running.remove(self)
         self._item = None
         self._is_done = True
         self._unfinished.release()
@@ -58,6 +61,11 @@ class Task:
         _group.set(self._group)
         raise_if_stopped()
         return self._group.function(self._item)
+
+
+def has_running_tasks() -> bool:
+    """Whether any task is under way, such as a long one that was abandoned."""
+    return bool(_running)
 
 
 def in_worker_thread() -> bool:
