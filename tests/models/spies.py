@@ -1,6 +1,14 @@
-"""Watching what a training run does, without changing it."""
+"""Watching what a training run does, and keeping it short."""
 
-from fisherkit.models import extractor
+from fisherkit.models import augmentation, extractor
+from fisherkit.settings import PRESETS
+from tests.synthetic import TINY
+
+
+def narrow_pursuit(monkeypatch):
+    """Give pursuit a tiny encoder and three candidates."""
+    monkeypatch.setitem(PRESETS, "fast", TINY | {"features": "sift"})
+    monkeypatch.setattr(augmentation, "TRANSFORMATIONS", ("flip", "vflip", "crop80"))
 
 
 def spy(monkeypatch, owner, name):

@@ -1,0 +1,58 @@
+"""info and check."""
+
+import shutil
+
+import fisherkit as fk
+from fisherkit.settings import Settings
+from tests.cli.running import run
+from tests.synthetic import bags, textures, write_class_folders
+
+
+def test_info_on_a_classifier(hybrid_file):
+    record = run("info", hybrid_file, "--json").record
+    assert (record["kind"], record["head"]) == ("classifier", "mlp")
+    assert record["bytes"] == hybrid_file.stat().st_size
+    assert record["classes"] == ["columns", "rows", "slants"]
+    assert (record["layers"]["x0"], record["layers"]["x1"]) == (8, 16)
+    assert list(record["settings"]) == list(Settings.model_fields)
+    table = run("info", hybrid_file).table
+    assert table["Classes"] == "columns, rows, slants"
+    assert "arch=hybrid" in table["Settings"] and "seed" not in table["Settings"]
+
+
+def test_info_on_other_files(encoder_file, tmp_path):
+    assert run("info", encoder_file).table["Layers"] == "fv (144), x0 (8)"
+    others = {
+        "fisher-vector": fk.FisherVector(2).fit(bags()[0]),
+        "classifier": fk.ImageClassifier(),
+    }
+    for kind, estimator in others.items():
+        fk.save(estimator, tmp_path / "saved.fisher")
+        assert run("info", tmp_path / "saved.fisher").table["Kind"] == kind
+
+
+def test_check_counts_a_sound_set(texture_parts):
+    outcome = run("check", texture_parts)
+    assert outcome.table["Class"].split() == ["test", "train"]
+    assert outcome.table["rows"].split() == ["4", "12"]
+    assert outcome.table["(median)"].startswith("64 x 64 x 3")
+    assert outcome.out.endswith("No problems found.\n")
+
+
+def test_check_names_each_problem(tmp_path):
+    paths = write_class_folders(tmp_path / "train", *textures(2))
+    write_class_folders(tmp_path / "test", *textures(1, seed=1))
+    conflicting = shutil.copy(paths[0], tmp_path / "train" / "rows" / "copy.png")
+    leaked = shutil.copy(paths[2], tmp_path / "test" / "slants" / "copy.png")
+    paths[4].write_text("not an image")
+
+    record = run("check", tmp_path, "--json").record
+    assert record["has_problems"]
+    assert [each["name"] for each in record["unreadable"]] == [str(paths[4])]
+    pairs = {"conflicting": (paths[0], conflicting), "across_parts": (paths[2], leaked)}
+    for finding, pair in pairs.items():
+        (entries,) = record[finding]
+        assert {each["name"] for each in entries} == set(map(str, pair))
+    text = run("check", tmp_path).out
+    assert all(str(path) in text for path in (paths[4], conflicting, leaked))
+    assert "No problems" not in text

@@ -1,0 +1,197 @@
+"""What only a real process shows: imports, signals, pipes and limits."""
+
+import os
+import re
+import shutil
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests.cli.running import finish, refusal, run, start
+from tests.models.spies import Encodings
+from tests.synthetic import TINY, as_options, stripes
+
+OPTIONS = as_options(TINY)
+
+LIST_MODULES = """
+    import atexit, sys
+    atexit.register(lambda: print(*sys.modules, file=sys.stderr))
+"""
+# Stops before the third shard, when both channels have stored their first 32 images.
+PAUSE_IN_ENCODING = """
+    import itertools, sys
+    from fisherkit.runtime.store import FeatureStore
+    add, count = FeatureStore.add, itertools.count()
+    def pausing(*arguments):
+        if next(count) == 2:
+            print("paused", flush=True)
+            sys.stdin.readline()
+        add(*arguments)
+    FeatureStore.add = pausing
+"""
+ENCODE_FOR_EVER = """
+    import os
+    from fisherkit.models import extractor, features
+    extractor.raise_if_stopped = lambda: None  # as in one very large image
+    features._IN_MEMORY_SHARE, encode = 0, extractor._encode_task
+    def endless(*arguments):
+        os.write(1, b"encoding\\n")
+        while True:
+            encode(*arguments)
+    extractor._encode_task = endless
+"""
+REPORT_PEAK = """
+    import atexit
+    atexit.register(lambda: print(open("/proc/self/status").read()))
+"""
+needs_linux = pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="needs Linux")
+
+
+def test_help_imports_no_numerical_library():
+    outcome = finish(start("--help", first=LIST_MODULES))
+    assert outcome.status == 0 and "fit-encoder" in outcome.out
+    assert {"typer", "numpy", "sklearn", "pydantic"} & set(outcome.err.split()) == {"typer"}
+
+
+@pytest.mark.parametrize("model", ["svm_file", "hybrid_file"])
+def test_predict_imports_no_library_for_training(request, texture_parts, model):
+    arguments = "predict", request.getfixturevalue(model), texture_parts / "test"
+    outcome = finish(start(*arguments, first=LIST_MODULES))
+    assert outcome.status == 0
+    assert {"numpy", "sklearn", "scipy", "torch"} & set(outcome.err.split()) == {"numpy"}
+
+
+@pytest.mark.parametrize("options", [[], ["--json"]])
+def test_closed_pipe_ends_in_silence(svm_file, texture_parts, options):
+    reader, writer = os.pipe()
+    os.close(reader)
+    process = start("predict", svm_file, texture_parts, "--jobs", 2, *options, stdout=writer)
+    os.close(writer)
+    outcome = finish(process)
+    assert (outcome.status, outcome.err) == (1, "")
+
+
+def test_name_outside_the_console_s_encoding_is_escaped(svm_file, texture_parts, tmp_path):
+    shutil.copy(next(texture_parts.rglob("*.png")), tmp_path / "葉.png")
+    narrow = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    assert "\\u8449.png" in finish(start("predict", svm_file, tmp_path, env=narrow)).out
+
+
+@needs_linux
+def test_full_standard_output_is_one_message(svm_file, texture_parts):
+    with Path("/dev/full").open("w") as full:
+        outcome = finish(start("predict", svm_file, texture_parts / "test", stdout=full))
+    assert (outcome.status, outcome.err) == (1, "Error: Cannot go on: No space left on device.\n")
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_signal_stops_busy_threads_and_leaves_nothing(texture_parts, encoder_file, tmp_path, stop):
+    out = tmp_path / "model.fisher"
+    out.write_text("earlier")
+    process = start(
+        *("train", texture_parts / "train", "--encoder", encoder_file, "--out", out, "--jobs", 2),
+        first=ENCODE_FOR_EVER,
+        env=os.environ | {"TMPDIR": str(tmp_path)},
+        # A shell's background jobs inherit a deaf ear for Ctrl-C.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    try:
+        assert process.stdout.readline() == "encoding\n"
+        assert list(tmp_path.glob("fisherkit-scratch-*"))
+    finally:
+        process.send_signal(stop)
+        outcome = finish(process, seconds=30)
+    assert (outcome.status, outcome.err.strip()) == (128 + stop, "")
+    assert list(tmp_path.iterdir()) == [out] and out.read_text() == "earlier"
+
+
+def test_killed_run_goes_on_where_it_was(texture_parts, svm_file, tmp_path, monkeypatch):
+    out, data = tmp_path / "model.fisher", texture_parts / "train"
+    command = ["train", data, "--out", out, "--cache", tmp_path / "cache", *OPTIONS]
+    process = start(*command, first=PAUSE_IN_ENCODING)
+    try:
+        assert process.stdout.readline() == "paused\n"
+    finally:
+        process.kill()
+    assert finish(process).status == -signal.SIGKILL and not out.exists()
+
+    encodings = Encodings(monkeypatch)
+    assert run(*command).err == "4 of 36 samples are not in the cache yet.\n"
+    assert encodings.take() == sorted(map(str, data.glob("*/*")))[32:]
+    assert out.read_bytes() == svm_file.read_bytes()
+
+
+def test_two_runs_share_a_cache(texture_parts, svm_file, tmp_path):
+    command = ["train", texture_parts / "train", "--cache", tmp_path / "cache", *OPTIONS]
+    process = start(*command, "--out", tmp_path / "first", first=PAUSE_IN_ENCODING)
+    try:
+        assert process.stdout.readline() == "paused\n"
+        run(*command, "--out", tmp_path / "second")
+    finally:
+        outcome = finish(process)
+    assert outcome.status == 0
+    for name in ("first", "second"):
+        assert (tmp_path / name).read_bytes() == svm_file.read_bytes()
+
+
+@pytest.mark.parametrize("is_cached", [False, True])
+def test_full_disk_is_a_clear_error_that_damages_nothing(
+    texture_parts, svm_file, hybrid_file, tmp_path, is_cached
+):
+    limit = """
+        import resource, sys
+        sys.dont_write_bytecode = True
+        resource.setrlimit(resource.RLIMIT_FSIZE, (8000, 8000))
+    """
+    out = Path(shutil.copy(hybrid_file, tmp_path))
+    command = ["train", texture_parts / "train", "--out", out, *OPTIONS]
+    command += ["--cache", tmp_path / "cache"] * is_cached
+    outcome = finish(start(*command, first=limit))
+    assert outcome.status == 2
+    assert re.fullmatch(r"Error: Cannot write .*: the disk is full\..*\n", outcome.err)
+    assert out.read_bytes() == hybrid_file.read_bytes()
+    assert not list(tmp_path.rglob(".partial*"))
+    assert "damaged" not in run(*command).err
+    assert out.read_bytes() == svm_file.read_bytes()
+
+
+@needs_linux
+def test_running_out_of_memory_is_one_message(svm_file, tmp_path):
+    limit = """
+        import resource, psutil, fisherkit.models.classifier
+        size = psutil.Process().memory_info().vms + (150 << 20)
+        resource.setrlimit(resource.RLIMIT_AS, (size, size))
+    """
+    Image.new("L", (6000, 6000)).save(tmp_path / "large.png")
+    command = ["predict", svm_file, tmp_path, "--max-pixels", 0, "--jobs", 1, "--memory", "8G"]
+    outcome = finish(start(*command, first=limit))
+    assert outcome.status == 1
+    assert re.fullmatch(r"Error: Out of memory\..*\n", outcome.err)
+
+
+@pytest.mark.usefixtures("no_long_work")
+@pytest.mark.parametrize("suffix", [".png", ".tif"])
+def test_hundred_megapixels_at_native_size_are_refused_from_the_header(svm_file, tmp_path, suffix):
+    paths = [tmp_path / label / f"slide{suffix}" for label in ("a", "b")]
+    for path in paths:
+        path.parent.mkdir()
+    Image.new("1", (10_000, 10_000)).save(paths[0])
+    Image.new("L", (64, 64)).save(paths[1])
+    options = ["--max-pixels", 0, "--memory", "2G", "--out", tmp_path / "out"]
+    for command in (["train"], ["fit-encoder"], ["predict", svm_file], ["embed", svm_file]):
+        message = refusal(*command, tmp_path, *options)
+        assert re.search(rf"describing {re.escape(str(paths[0]))}: it needs [\d.]+ GB", message)
+
+
+@needs_linux
+def test_the_amount_asked_for_suffices_at_native_size(svm_file, tmp_path):
+    tile = stripes(0, np.random.default_rng(0))
+    Image.fromarray(np.tile(tile, (40, 40, 1))).save(tmp_path / "large.bmp")
+    command = ["predict", svm_file, tmp_path, "--max-pixels", 0, "--memory"]
+    megabytes = float(re.search(r"--memory ([\d.]+)M", finish(start(*command, "100M")).err)[1]) + 2
+    outcome = finish(start(*command, f"{megabytes}M", first=REPORT_PEAK))
+    assert outcome.status == 0 and "columns" in outcome.out
+    assert megabytes / 2 < int(re.search(r"VmHWM:\s*(\d+)", outcome.out)[1]) / 1024 <= megabytes

@@ -1,0 +1,78 @@
+"""The encoder, and the kinds of image that reach it."""
+
+import numpy as np
+import pytest
+import tifffile
+from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
+
+import fisherkit as fk
+from tests.synthetic import TINY, textures
+
+IMAGES, LABELS = textures(4)
+
+
+@pytest.fixture(scope="module")
+def encoder():
+    return fk.ImageEncoder("x0", settings=TINY | {"outputs": 5}).fit(IMAGES)
+
+
+def test_layers_have_unit_length_and_part_the_classes(encoder):
+    assert_array_equal(encoder.transform(IMAGES), encoder.embed(IMAGES, "x0"))
+    assert encoder.transform([]).shape == (0, 5)
+    vectors = encoder.embed(IMAGES, "fv")
+    assert_allclose(np.linalg.norm(vectors, axis=1), 1, rtol=1e-5)
+    neighbours = (vectors @ vectors.T - 2 * np.eye(12)).argmax(axis=1)
+    assert np.take(LABELS, neighbours).tolist() == LABELS
+
+
+def test_the_same_picture_in_any_form_gives_the_same_vector(encoder, tmp_path):
+    image, deep = IMAGES[0], IMAGES[0] * np.uint16(257)
+    Image.fromarray(image).save(tmp_path / "8.png")
+    tifffile.imwrite(tmp_path / "16.tif", deep)
+    forms = [Image.fromarray(image), np.asfortranarray(image), deep, image / 255]
+    vectors = encoder.embed([image, *forms, tmp_path / "8.png", str(tmp_path / "16.tif")])
+    assert_allclose(vectors, np.tile(vectors[0], (7, 1)), atol=2e-3)
+
+
+def test_flat_tiny_and_thin_images_give_finite_vectors(encoder):
+    shapes = [(64, 64, 3), (1, 1, 3), (1, 1), (1, 900, 3), (700, 2)]
+    odd = [np.full(shape, value, np.uint8) for shape in shapes for value in (0, 200)]
+    assert_allclose(np.linalg.norm(encoder.transform(odd), axis=1), 1, rtol=1e-5)
+    model = fk.ImageClassifier(settings=TINY).fit(odd, ["dark", "light"] * 5)
+    assert np.isfinite(model.predict_proba(odd + IMAGES)).all()
+
+
+def test_pixels_far_outside_a_mask_have_no_effect(encoder):
+    images = [np.hstack([IMAGES[0], IMAGES[0], other]) for other in IMAGES[1:3]]
+    masks = [np.tile(np.arange(192) < 64, (64, 1))] * 2
+    assert_array_equal(*encoder.transform(images, masks=masks))
+    assert not np.allclose(*encoder.transform(images), atol=0.1)
+    assert not encoder.embed(images[:1], masks=[np.zeros((64, 192), bool)]).any()
+
+
+def test_grey_collection_skips_the_colour_channel():
+    greys, labels = textures(4, grey=True)
+    as_colour = [np.dstack([image] * 3) for image in greys]
+    first, second = (fk.ImageClassifier(settings=TINY).fit(X, labels) for X in (greys, as_colour))
+    assert first.summary_["weights"] == {"sift": 1}
+    assert_array_equal(first.predict_proba(as_colour), second.predict_proba(greys))
+    assert first.score(IMAGES, LABELS) == 1
+
+
+def test_fifth_band_can_carry_the_class():
+    images = [np.dstack([IMAGES[0], IMAGES[0][..., 0], image[..., 0]]) for image in IMAGES]
+    assert fk.ImageClassifier(settings=TINY).fit(images, LABELS).summary_["validation_score"] == 1
+    blind = fk.ImageClassifier(settings=TINY | {"bands": (0, 1, 2)}).fit(images, LABELS)
+    assert blind.summary_["validation_score"] < 0.5
+
+
+@pytest.mark.parametrize("layer", ["fv", "x0"])
+def test_unreadable_image_is_named_in_fit_and_refused_in_transform(layer, caplog):
+    images = [*IMAGES, "absent.png"]
+    encoder = fk.ImageEncoder(layer, settings=TINY).fit(images)
+    assert "Cannot read absent.png" in caplog.text and "Skipped 1 of 13" in caplog.text
+    with pytest.raises(fk.InputError, match=r"absent\.png"):
+        encoder.transform(images)
+    with pytest.raises(fk.InputError, match=r"absent\.png"):
+        encoder.set_params(strict=True).fit(images)
