@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 import torch
@@ -103,6 +105,12 @@ def test_a_device_is_inherited_until_another_is_named(cuda):
         assert current().accelerator is not None
         with running("cpu"):
             assert current().accelerator is None
+
+
+def test_a_worker_opens_its_own_gpu(monkeypatch):
+    sent = pickle.dumps(accelerator.TorchAccelerator(torch.device("cpu")))
+    monkeypatch.setattr(accelerator, "open_accelerator", lambda name: f"the worker's {name}")
+    assert pickle.loads(sent) == "the worker's cpu"
 
 
 def test_a_full_gpu_is_a_message(cuda, monkeypatch):

@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 from dataclasses import replace
@@ -7,6 +8,7 @@ import pytest
 import torch
 
 import fisherkit as fk
+from fisherkit.cli import main
 from fisherkit.data.samples import as_samples
 from fisherkit.descriptors.scenes import Scene
 from fisherkit.models.blocks import WeightedBlocks
@@ -15,6 +17,7 @@ from fisherkit.models.features import stream_features
 from fisherkit.nn import tuning
 from fisherkit.nn.channel import Bags, centred_patches
 from tests import synthetic
+from tests.backbones import save_backbone
 
 SETTINGS = synthetic.TINY | synthetic.TINY_NETWORK | {"finetune_epochs": 2, "max_epochs": 6}
 
@@ -142,6 +145,33 @@ def test_a_bag_of_networks_on_several_labels_and_views(cuda):
     assert len(model.summary_["finetuning"]["validation_scores"]) == 3
     assert model.summary_["candidates"]["fine-tuned"] >= model.summary_["candidates"]["greedy"]
     assert len(model.branches_[0].heads) == 2 and model.embed(images, "x1").shape == (24, 3)
+
+
+def test_the_command_reports_both_scores(tmp_path, capsys):
+    synthetic.write_class_folders(tmp_path / "data", *synthetic.textures(5))
+    options = ["--preset", "fast", "--finetune", "--json", *synthetic.as_options(SETTINGS)]
+    with pytest.raises(SystemExit, match="0"):
+        main(["train", str(tmp_path / "data"), "--out", str(tmp_path / "model.fisher"), *options])
+    summary = json.loads(capsys.readouterr().out)
+    scores, best = summary["finetuning"]["validation_scores"], summary["finetuning"]["best_epoch"]
+    assert summary["candidates"] == {"fine-tuned": scores[best], "greedy": scores[0]}
+    assert summary["head"] == "logistic" and len(scores) == 3
+
+
+def test_a_networks_tokens_are_tuned_and_its_pooled_vector_is_fused(cuda, tmp_path):
+    network, (images, labels) = save_backbone(tmp_path / "vit", "vit"), synthetic.textures(4)
+    model = fk.ImageClassifier(
+        features=["sift", network], fuse=network, finetune=True, settings=SETTINGS, device=cuda
+    ).fit(images, labels, validation=0.3)
+    assert [*model.summary_["candidates"]] == [
+        "score fusion",
+        "fine-tuned",
+        "greedy",
+        "network alone",
+    ]
+    assert sum(model.summary_["weights"].values()) == pytest.approx(1)
+    fk.save(model, tmp_path / "model.fisher")
+    assert fk.load(tmp_path / "model.fisher").score(images, labels) == 1
 
 
 def test_without_held_out_images_the_greedy_model_is_kept():

@@ -184,8 +184,10 @@ def train_finetuned(prepared: Prepared, settings: "Settings") -> Trained:
         extractor, branch = model or run.replay(epoch)
     if epoch == 0:
         notice_once("No fine-tuning did better on held-out images, so the greedy model is kept.")
-    held_out, branches, weights = history[epoch], (branch,), branch.weights
-    scores = {"fine-tuned": held_out.score, "greedy": history[0].score}
+    # The greedy model's own trial may have held out more folds than the first.
+    held_out, weights = history[epoch] if epoch else trial.held_out, branch.weights
+    branches: tuple[Branch, ...] = (branch,)
+    scores = {"fine-tuned": history[epoch].score, "greedy": history[0].score}
     layers = name_layers(branch, extractor, _encoded_anew(prepared, extractor, branch), settings)
 
     if pooled:

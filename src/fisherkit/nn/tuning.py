@@ -107,7 +107,7 @@ class Network(torch.nn.Module):
         whitened = torch.nn.functional.normalize(centred @ self.axes.T, dim=1)
         rates = [getattr(head, "dropout", 0.0) if generator else 0.0 for head in self._heads]
         members = zip(self.matrices, self.biases, rates, strict=True)
-        return [logits_of(*layers, whitened, rate, generator) for *layers, rate in members]
+        return [logits_of(w, b, whitened, rate, generator) for w, b, rate in members]
 
     def export(self) -> tuple[list[FisherChannel], Whitening, list[MLP | LinearSVM]]:
         """Ordinary stages with the present parameters."""
@@ -172,7 +172,9 @@ class Tuner:
                 [checkpoint(network.vectors, each, use_reentrant=False) for each in parts]
             )
         scores = network(vectors, regime.dropout, self._generator)
-        sum(cross_entropy(regime.sharpness * each, *labels) for each in scores).backward()
+        torch.autograd.backward(
+            [cross_entropy(regime.sharpness * each, *labels) for each in scores]
+        )
         self._optimiser.step()
         self._optimiser.zero_grad()
         self._schedule.step()
