@@ -14,7 +14,7 @@ IMAGES, LABELS = textures(4)
 
 @pytest.fixture(scope="module")
 def encoder():
-    return fk.ImageEncoder("x0", settings=TINY | {"outputs": 5}).fit(IMAGES)
+    return fk.ImageEncoder("x0", settings=TINY | {"outputs": 5, "n_components": 1}).fit(IMAGES)
 
 
 def test_layers_have_unit_length_and_part_the_classes(encoder):
@@ -62,8 +62,9 @@ def test_grey_collection_skips_the_colour_channel():
 
 def test_fifth_band_can_carry_the_class():
     images = [np.dstack([IMAGES[0], IMAGES[0][..., 0], image[..., 0]]) for image in IMAGES]
-    assert fk.ImageClassifier(settings=TINY).fit(images, LABELS).summary_["validation_score"] == 1
-    blind = fk.ImageClassifier(settings=TINY | {"bands": (0, 1, 2)}).fit(images, LABELS)
+    model = fk.ImageClassifier(n_components=1, settings=TINY).fit(images, LABELS)
+    assert model.summary_["validation_score"] == 1
+    blind = model.set_params(settings=TINY | {"bands": (0, 1, 2)}).fit(images, LABELS)
     assert blind.summary_["validation_score"] < 0.5
 
 

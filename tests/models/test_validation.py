@@ -70,9 +70,8 @@ def test_own_validation_images_are_scored_but_never_learned(arch):
 def test_validation_images_take_masks(caplog):
     def halves(seed):
         images, labels = textures(4, seed)
-        return [
-            np.hstack([image, images[i - 1], images[i - 1]]) for i, image in enumerate(images)
-        ], labels
+        others = np.roll(images, 1, axis=0)
+        return np.concatenate([images, others, others], axis=2), labels
 
     masks = [np.tile(np.arange(192) < 64, (64, 1))] * 12
     model = classifier().fit(*halves(0), masks=masks, validation=(*halves(1), masks))
