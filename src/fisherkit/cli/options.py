@@ -185,7 +185,8 @@ class ModelOptions:
 
 def expand_groups(command: Callable[..., None]) -> Callable[..., None]:
     """The command as Typer must see it: each dataclass argument replaced by its fields."""
-    parameters, groups = [], {}
+    parameters: list[inspect.Parameter] = []
+    groups = {}
     for name, parameter in inspect.signature(command).parameters.items():
         if dataclasses.is_dataclass(parameter.annotation):
             groups[name] = parameter.annotation

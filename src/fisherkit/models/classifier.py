@@ -73,6 +73,8 @@ class ImageClassifier(ImageModel, Classifier):
         "finetune",
     )
 
+    summary_: dict[str, Any]
+
     def __init__(
         self,
         arch: str | None = None,
