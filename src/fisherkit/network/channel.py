@@ -73,7 +73,7 @@ class FisherNetworkChannel(Estimator):
         first: FisherChannel,
         n_layers: int = 2,
         windows: Sequence[int] = (4, 8),
-        stride: int = 2,
+        stride: int = 3,
         projection: str = "scores",
         n_scores: int = 112,
         dimensions: int = 125,
@@ -146,9 +146,11 @@ class FisherNetworkChannel(Estimator):
                 patches = layer.transform(patches, scene.fold)
                 sums.append(mixture.statistics(patches.masked().descriptors, self.first.assignment))
             totals = list(map(Statistics.plus, totals, sums)) if totals else sums
-        pairs = zip(self.mixtures_, totals[1:], strict=True)
-        upper = (self.first.normalised(m, sums.counts, sums.moments)[0] for m, sums in pairs)
+        upper = map(self._normalised, self.mixtures_, totals[1:])
         return np.concatenate([self.first.vector(totals[0]), *upper])
+
+    def _normalised(self, mixture: Mixture, statistics: Statistics) -> FloatArray:
+        return self.first.normalised(mixture, statistics.counts, statistics.moments)[0]
 
     def _top_features(self, scene: Scene, fold: int) -> Iterator[Patches]:
         for patches in self.first.patches(scene):
@@ -237,17 +239,15 @@ class FisherNetworkChannel(Estimator):
             check_count("Each of windows", window)
 
 
-def _normalised_vector(mixture: Mixture, statistics: Statistics) -> FloatArray:
-    return signed_sqrt_l2(fisher_gradients(mixture, statistics.counts, statistics.moments))[0]
-
-
 def _top_vector(job: tuple[FisherNetworkChannel, IntArray], scene: Scene) -> FloatArray:
     network, folds = job
     mixture, chunks = network._top_mixture, network._top_features(scene, folds[scene.row])
     sums = (
         mixture.statistics(each.masked().descriptors, network.first.assignment) for each in chunks
     )
-    return _normalised_vector(mixture, reduce(Statistics.plus, sums))
+    counts, moments, _ = reduce(Statistics.plus, sums)
+    # The root alone, without intra-normalisation: it is all that local vectors share.
+    return signed_sqrt_l2(fisher_gradients(mixture, counts, moments))[0]
 
 
 def _draw_stacks(
