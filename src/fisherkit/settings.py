@@ -80,6 +80,8 @@ class Settings(BaseModel):
     fisher_layers: Count | None = None
     windows: Annotated[Counts, Field(min_length=1)] | None = None
     projection: Annotated[Literal["scores", "wsabie"], AnyCase] | None = None
+    layer_stride: Count | None = None
+    shared_root: bool | None = None
     layer_scores: Count | None = None
     layer_dimensions: Count | None = None
     layer_components: Count | None = None
@@ -179,6 +181,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "n_components": 512,
         "assignment": "hard",
         "windows": (5, 7, 9, 11),
+        "layer_stride": 2,
+        "shared_root": False,
         "layer_scores": 1000,
         "layer_dimensions": 256,
         "layer_components": 256,

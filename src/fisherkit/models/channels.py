@@ -41,6 +41,8 @@ NETWORK_ARGUMENTS = {
     "fisher_layers": "n_layers",
     "windows": "windows",
     "projection": "projection",
+    "layer_stride": "stride",
+    "shared_root": "shared_root",
     "layer_scores": "n_scores",
     "layer_dimensions": "dimensions",
     "layer_components": "n_components",
@@ -181,6 +183,7 @@ def deepen(
     assert isinstance(first, FisherChannel)
     given = {name: getattr(settings, key) for key, name in NETWORK_ARGUMENTS.items()}
     arguments = {name: value for name, value in given.items() if value is not None}
+    arguments["n_descriptors"] = max(1, settings.mixture_descriptors // 4)
     network = FisherNetworkChannel(first, random_state=settings.seed, **arguments)
     key = (extractor.preparer, network, b"".join(digests), targets.matrix, folds, current().memory)
     source = SceneSource(extractor.preparer, samples)
