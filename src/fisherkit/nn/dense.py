@@ -2,16 +2,17 @@
 
 Pictures are padded to one size. As in the kernels, each cell is computed once, into a map from
 which patches are gathered; nothing that a picture's patches gather depends on the padding.
+Launching an operation costs as much as running a small one, so tables of indices are made for all
+levels at once.
 """
 
 import math
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d
+from torch.nn.functional import avg_pool2d, conv2d
 
 from fisherkit.data.samples import Picture
 from fisherkit.descriptors.dense import ColourStatistics, DenseSift, GridDescriptor, grey_weights
@@ -25,15 +26,11 @@ _CLIP = 0.2
 _TINY = 1e-30
 
 
-class Level(NamedTuple):
-    """`planes` (B, bands, H, W), and each picture's own height and width, `sizes` (B, 2)."""
-
-    planes: Tensor
-    sizes: Tensor
-
-
 class Canvas:
-    """Pictures gathered on the host, ready to be fetched. A mask is one more plane."""
+    """Pictures gathered on the host, ready to be fetched. A mask is one more plane.
+
+    Tall pictures are transposed, so that they need less padding beside wide ones.
+    """
 
     def __init__(self, pictures: Sequence[Picture], device: torch.device) -> None:
         self.device, self.n_bands = device, pictures[0].pixels.shape[2]
@@ -43,6 +40,10 @@ class Canvas:
             for number, picture in enumerate(pictures):
                 mask = np.ones(self.sizes[number], bool) if picture.mask is None else picture.mask
                 planes[number] = np.concatenate([planes[number], mask[None]])
+        self.is_tall = np.array([height > width for height, width in self.sizes])
+        planes = [
+            each.mT if tall else each for each, tall in zip(planes, self.is_tall, strict=True)
+        ]
         self.planes = padded(planes, device, torch.float32)
 
 
@@ -72,27 +73,22 @@ class Pyramid:
         shapes = (sizes[:, 1:] - grid.patch) // grid.step + 1
         counts = shapes.prod(axis=2) * (np.arange(1, depth) < [[len(each)] for each in own])
 
-        on_device = upload(sizes, self._device, torch.int64)
-        level = Level(canvas.planes.to(self._device, non_blocking=True), on_device[:, 0])
-        self._levels = []
-        for number in range(1, depth):
-            old, new = sizes[:, number - 1], sizes[:, number]
-            if (old != new).any():
-                level = _resized(level, on_device[:, number], new.max(axis=0), (old / new).max())
-            self._levels.append(level)
-        self._place_patches(on_device[:, 1:], counts)
-        if level.planes.shape[1] > self._n_bands:
-            self.usable &= self._gather(self._mask_cells).mean(dim=1) > 0.5
+        laid = np.where(canvas.is_tall[:, None, None], sizes[..., ::-1], sizes)
+        self._laid_sizes, self._is_tall = laid[:, 1:], canvas.is_tall
+        self._levels = list(_levels(canvas.planes.to(self._device, non_blocking=True), laid))
+        self._place_patches(upload(sizes[:, 1:], self._device, torch.int64), counts)
+        if canvas.planes.shape[1] > self._n_bands:
+            cells = (self._cell_means(level[:, -1:]) for level in self._levels)
+            self.usable &= self._gather(cells).mean(dim=1) > 0.5
         if most is not None and most < self.usable.shape[1]:
             self._keep(most, generator)
 
     def describe(self, descriptor: GridDescriptor) -> Tensor:
         """(B, N, length), finest scale first and each scale in reading order."""
         if not isinstance(descriptor, DenseSift):
-            return self._gather(self._colour_cells).mT
+            return self._gather(map(self._colour_cells, self._levels)).mT
         cell = self._grid.cell
-        luma = upload(grey_weights(self._n_bands), self._device)[:, None, None]
-        values = self._gather(lambda level: self._sift_cells(level, luma))
+        values = self._gather(self._sift_cells())
         values *= upload(_window(cell), self._device)[:, None]
         is_flat = values.sum(dim=1, keepdim=True) < descriptor.min_contrast * (3 * cell + 1) ** 2
         limit = _CLIP * torch.linalg.vector_norm(values, dim=1, keepdim=True)
@@ -103,29 +99,28 @@ class Pyramid:
         """Number each picture's patches, and find their cells in the joined maps of all levels."""
         grid, pitch, device = self._grid, self._pitch, self._device
         maps = np.array([self._map_shape(level) for level in self._levels])
-        areas = maps.prod(axis=1)
-        firsts, widths = upload(np.stack([areas.cumsum() - areas, maps[:, 1]]), device, torch.int64)
-        ends = counts.cumsum(axis=1)
-        starts, stops = upload(np.stack([ends - counts, ends]), device, torch.int64)
+        areas, ends, is_tall = maps.prod(axis=1), counts.cumsum(axis=1), self._is_tall[:, None]
+        strides = np.where(is_tall, 1, maps[:, 1]), np.where(is_tall, maps[:, 1], 1)
+        tables = np.broadcast_arrays(ends, ends - counts, areas.cumsum() - areas, *strides)
+        stops, *by_level = upload(np.stack(tables), device, torch.int64)
 
         numbers = torch.arange(int(ends.max()), device=device).expand(len(counts), -1)
         self.usable = numbers < stops[:, -1:]
         numbers = numbers * self.usable
         levels = torch.searchsorted(stops, numbers, right=True)
-        heights, lengths = (each.gather(1, levels) for each in sizes.unbind(2))
-        within, columns = (
-            numbers - starts.gather(1, levels),
-            (lengths - grid.patch) // grid.step + 1,
+        heights, lengths, starts, firsts, row_strides, column_strides = (
+            each.gather(1, levels) for each in (*sizes.unbind(2), *by_level)
         )
+        within, columns = numbers - starts, (lengths - grid.patch) // grid.step + 1
         top, left = within // columns * grid.step, within % columns * grid.step
         # Rounded as the kernels' are, or one on the edge of a pyramid's region could change sides.
         centres = torch.stack([left, top], dim=2).double() + grid.patch / 2
         centres = centres / torch.stack([lengths, heights], dim=2) - 0.5
         self.positions = torch.cat([centres.float(), levels[..., None] / 2], dim=2)
 
-        steps, width = torch.arange(CELLS_PER_SIDE, device=device) * grid.cell, widths[levels]
-        rows = firsts[levels][:, None] + (top[:, None] + steps[:, None]) // pitch * width[:, None]
-        across = (left[:, None] + steps[:, None]) // pitch
+        steps = torch.arange(CELLS_PER_SIDE, device=device)[:, None] * grid.cell
+        rows = firsts[:, None] + (top[:, None] + steps) // pitch * row_strides[:, None]
+        across = (left[:, None] + steps) // pitch * column_strides[:, None]
         self._cells = (rows[:, :, None] + across[:, None]).flatten(1, 2)  # (B, 16, N)
 
     def _keep(self, most: int, generator: torch.Generator | None) -> None:
@@ -135,85 +130,119 @@ class Pyramid:
         self.positions = self.positions.take_along_dim(kept[:, :, None], dim=1)
         self._cells = self._cells.take_along_dim(kept[:, None], dim=2)
 
-    def _map_shape(self, level: Level) -> list[int]:
-        return [(side - self._grid.cell) // self._pitch + 1 for side in level.planes.shape[2:]]
+    def _map_shape(self, level: Tensor) -> list[int]:
+        return [(side - self._grid.cell) // self._pitch + 1 for side in level.shape[2:]]
 
-    def _gather(self, cells_of: Callable[[Level], Tensor]) -> Tensor:
+    def _gather(self, cells: Iterable[Tensor]) -> Tensor:
         """(B, 16·depth, N) from each level's map (B, depth, rows, columns)."""
-        maps = torch.cat([cells_of(level).flatten(2) for level in self._levels], dim=2)
+        maps = torch.cat([each.flatten(2) for each in cells], dim=2)
         index = self._cells[:, :, None].expand(-1, -1, maps.shape[1], -1)
         return maps[:, None].expand(-1, index.shape[1], -1, -1).gather(3, index).flatten(1, 2)
 
-    def _mask_cells(self, level: Level) -> Tensor:
-        return avg_pool2d(level.planes[:, -1:], self._grid.cell, self._pitch)
+    def _cell_means(self, planes: Tensor) -> Tensor:
+        return avg_pool2d(avg_pool2d(planes, self._pitch), self._grid.cell // self._pitch, 1)
 
-    def _colour_cells(self, level: Level) -> Tensor:
-        planes = level.planes[:, : self._n_bands].double()  # E[x²] − E[x]² cancels in float32
-        means = avg_pool2d(planes, self._grid.cell, self._pitch)
-        squares = avg_pool2d(planes * planes, self._grid.cell, self._pitch)
-        deviations = (squares - means * means).float().clamp_(min=0).sqrt_()
+    def _colour_cells(self, level: Tensor) -> Tensor:
+        planes = level[:, : self._n_bands].double()  # E[x²] − E[x]² cancels in float32
+        means, squares = self._cell_means(planes), self._cell_means(planes * planes)
+        deviations = squares.addcmul_(means, means, value=-1).float().clamp_(min=0).sqrt_()
         return torch.stack([means.float(), deviations], dim=2).flatten(1, 2)
 
-    def _sift_cells(self, level: Level, luma: Tensor) -> Tensor:
-        cell, pitch = self._grid.cell, self._pitch
-        grey = (level.planes[:, : self._n_bands] * luma).sum(dim=1)
-        # The pixels under all the triangular filters, with replicated borders.
-        rows, columns = (
-            _neighbours(level.sizes[:, axis], cell // 2 - cell + 1, grey.shape[1 + axis] + cell - 1)
-            for axis in (0, 1)
-        )
-        above, middle, below = (_take(grey, 1, each) for each in rows)
-        dy = _take((below - above) / (rows[2] - rows[0])[:, :, None], 2, columns[1])
-        dx = _take(middle, 2, columns[2]) - _take(middle, 2, columns[0])
-        dx /= (columns[2] - columns[0])[:, None]
+    def _sift_cells(self) -> Iterator[Tensor]:
+        cell, pitch, device = self._grid.cell, self._pitch, self._device
+        luma = upload(grey_weights(self._n_bands)[:, None, None], device)
+        triangle = 1 - np.abs(np.arange(1 - cell, cell)) / cell
+        down = upload(np.tile(triangle[:, None], (_ORIENTATIONS, 1, 1, 1)), device)
+        across = down.view(_ORIENTATIONS, 1, 1, -1)
+        # Transposing a picture takes each angle from a quarter turn.
+        turns = np.where(self._is_tall, [[1 / 4], [-1]], [[0], [1]]) / [[1], [2 * math.pi]]
+        offset, gain = upload(_ORIENTATIONS * turns[..., None, None, None], device)
+        for level, (rows, heights), (columns, widths) in zip(
+            self._levels, *self._neighbours(), strict=True
+        ):
+            grey = (level[:, : self._n_bands] * luma).sum(dim=1, keepdim=True)
+            above, middle, below = (grey.gather(2, each) for each in _spread(rows, grey, 2))
+            left, centre, right = _spread(columns, middle, 3)
+            dy = below.sub_(above).div_(heights).gather(3, centre)
+            dx = middle.gather(3, right).sub_(middle.gather(3, left)).div_(widths)
+            maps = _orientation_maps(offset.addcmul(dy.atan2(dx), gain), dx.hypot(dy))
+            maps = conv2d(maps, down, None, (pitch, 1), groups=_ORIENTATIONS)
+            yield conv2d(maps, across, None, (1, pitch), groups=_ORIENTATIONS)
 
-        angle = torch.atan2(dy, dx)[:, None] * (_ORIENTATIONS / (2 * math.pi))
-        magnitude, lower = torch.hypot(dx, dy)[:, None], angle.floor()
-        share, bins = (angle - lower) * magnitude, lower.long()
-        maps = grey.new_zeros(len(grey), _ORIENTATIONS, *dx.shape[1:])
-        maps.scatter_(1, bins % _ORIENTATIONS, magnitude - share)
-        maps.scatter_(1, (bins + 1) % _ORIENTATIONS, share)
-        # A triangular filter is a box filter applied twice.
-        maps = avg_pool2d(avg_pool2d(maps, (cell, 1), 1), (cell, 1), (pitch, 1), divisor_override=1)
-        return avg_pool2d(avg_pool2d(maps, (1, cell), 1), (1, cell), (1, pitch), divisor_override=1)
+    def _neighbours(self) -> Iterator[Iterable[tuple[Tensor, Tensor]]]:
+        """For each axis and level, the pixels before, at and after, and how far the outer two are.
 
-
-def _take(values: Tensor, axis: int, index: Tensor) -> Tensor:
-    """Each picture's own `index` (B, n) along one axis."""
-    shape = [-1 if each == axis else size for each, size in enumerate(values.shape)]
-    return values.gather(axis, _along(index, axis, values.ndim).expand(shape))
-
-
-def _along(values: Tensor, axis: int, ndim: int) -> Tensor:
-    return values.reshape(len(values), *(-1 if each == axis else 1 for each in range(1, ndim)))
-
-
-def _neighbours(sizes: Tensor, first: int, count: int) -> tuple[Tensor, Tensor, Tensor]:
-    """For central differences that are one-sided at the borders: before, at and after."""
-    last = sizes[:, None] - 1
-    at = torch.arange(first, first + count, device=sizes.device).clamp(min=0).minimum(last)
-    return (at - 1).clamp(min=0), at, (at + 1).minimum(last)
+        They are those under all the triangular filters, with replicated borders.
+        """
+        cell, device = self._grid.cell, self._device
+        for axis in (0, 1):
+            lengths = [level.shape[2 + axis] + cell - 1 for level in self._levels]
+            at, (last,) = _runs(lengths, device, self._laid_sizes[..., axis] - 1)
+            at = (at + (cell // 2 - cell + 1)).clamp_(min=0).minimum(last)
+            before, after = (at - 1).clamp_(min=0), (at + 1).minimum(last)
+            tables = torch.stack([before, at, after]), (after - before).float()
+            yield zip(*(_split_along(each, lengths, axis) for each in tables), strict=True)
 
 
-def _resized(level: Level, sizes: Tensor, shape: Sequence[int], most_shrunk: float) -> Level:
-    """The kernels' triangular filter, which widens when it shrinks."""
-    planes, device = level.planes, sizes.device
-    taps = torch.arange(1, 1 + math.ceil(2 * max(1, most_shrunk)), device=device)[:, None, None]
-    for axis in (0, 1):
-        old, new = level.sizes[:, axis, None], sizes[:, axis, None]
-        scale = old.double() / new
-        radius = scale.clamp(min=1)
-        at = torch.arange(int(shape[axis]), device=device).minimum(new - 1)
-        centres = (at + 0.5) * scale - 0.5
-        sources = (centres - radius).floor().long() + taps
-        inside = sources.clamp(min=0).minimum(old - 1)
-        weights = (1 - (sources - centres).abs() / radius).clamp(min=0) * (sources == inside)
-        weights = (weights / weights.sum(dim=0)).float()
-        total = _take(planes, 2 + axis, inside[0]).mul_(_along(weights[0], 2 + axis, 4))
-        for index, weight in zip(inside[1:], weights[1:], strict=True):
-            total.addcmul_(_take(planes, 2 + axis, index), _along(weight, 2 + axis, 4))
-        planes = total
-    return Level(planes, sizes)
+def _orientation_maps(angle: Tensor, magnitude: Tensor) -> Tensor:
+    """(B, 8, H, W): each magnitude, shared between the bins on either side of `angle`, in bins."""
+    lower = angle.floor()
+    share, bins = angle.sub_(lower).mul_(magnitude), lower.long()
+    maps, modulus = angle.new_zeros(len(angle), _ORIENTATIONS, *angle.shape[2:]), _ORIENTATIONS - 1
+    maps.scatter_(1, bins.bitwise_and_(modulus), magnitude.sub_(share))
+    return maps.scatter_(1, bins.add_(1).bitwise_and_(modulus), share)
+
+
+def _levels(planes: Tensor, sizes: np.ndarray) -> Iterator[Tensor]:
+    """Planes (B, bands, H, W) of `sizes[:, 0]`, resized to each later size in turn."""
+    old, new = sizes[:, :-1], sizes[:, 1:]
+    filters = [_filters(old[..., axis], new[..., axis], axis, planes.device) for axis in (0, 1)]
+    for is_resized, *both in zip((old != new).any(axis=(0, 2)), *filters, strict=True):
+        for axis, (sources, weights) in enumerate(both if is_resized else (), start=2):
+            (index, weight), *others = zip(_spread(sources, planes, axis), weights, strict=True)
+            total = planes.gather(axis, index).mul_(weight)
+            for index, weight in others:
+                total.addcmul_(planes.gather(axis, index), weight)
+            planes = total
+        yield planes
+
+
+def _filters(
+    old: np.ndarray, new: np.ndarray, axis: int, device: torch.device
+) -> Iterable[tuple[Tensor, Tensor]]:
+    """The kernels' triangular filter, which widens when it shrinks, for sizes (B, levels).
+
+    For each level it gives the pixels that the taps read, and their weights.
+    """
+    lengths, n_taps = new.max(axis=0).tolist(), math.ceil(2 * max(1, (old / new).max()))
+    at, (before, after) = _runs(lengths, device, old, new)
+    scale = before.double() / after
+    radius, centres = scale.clamp(min=1), (at.minimum(after - 1) + 0.5) * scale - 0.5
+    taps = torch.arange(1, 1 + n_taps, device=device)[:, None, None]
+    sources = (centres - radius).floor().long() + taps
+    inside = sources.clamp(min=0).minimum(before - 1)
+    weights = (1 - (sources - centres).abs() / radius).clamp(min=0) * (sources == inside)
+    tables = inside, (weights / weights.sum(dim=0)).float()
+    return zip(*(_split_along(each, lengths, axis) for each in tables), strict=True)
+
+
+def _runs(lengths: list[int], device: torch.device, *values: np.ndarray) -> tuple[Tensor, Tensor]:
+    """For runs laid end to end, each place's number in its run, and its run's `values` (B, ·)."""
+    at = np.concatenate([np.arange(each) for each in lengths])
+    on_device = upload(np.vstack([at, np.vstack(values).repeat(lengths, 1)]), device, torch.int64)
+    return on_device[0], on_device[1:].unflatten(0, (len(values), -1))
+
+
+def _split_along(table: Tensor, lengths: list[int], axis: int) -> Sequence[Tensor]:
+    """Each run of a table (…, B, ·), as (…, B, 1, n, 1) for axis 0 and (…, B, 1, 1, n) for 1."""
+    shaped = table[..., None, None, :] if axis else table[..., None, :, None]
+    return shaped.split(lengths, dim=axis - 2)
+
+
+def _spread(indices: Tensor, planes: Tensor, axis: int) -> Sequence[Tensor]:
+    """Each of several indices along one axis of the planes, as `gather` takes it."""
+    shape = (-1 if each == axis else size for each, size in enumerate(planes.shape))
+    return indices.expand(-1, *shape).unbind()
 
 
 def _window(cell: int) -> np.ndarray:
