@@ -12,6 +12,7 @@ from fisherkit.descriptors.grid import PatchGrid
 from fisherkit.descriptors.scenes import Scene
 from fisherkit.encoding.channel import join_patches
 from fisherkit.models.devices import open_device
+from fisherkit.nn import encoding
 from fisherkit.nn.dense import Canvas, Pyramid
 from fisherkit.nn.encoding import batches_within
 from tests import synthetic
@@ -76,6 +77,30 @@ def test_vectors_are_the_kernels(cuda, settings):
     found = encoder.set_params(device=cuda).transform(images())
     assert cosines(found, expected).min() > 0.9999
     assert not np.array_equal(found, expected)
+
+
+@pytest.mark.parametrize("pyramid", [False, True])
+@pytest.mark.parametrize("step", [1, 4])  # bags of many descriptors and of few
+def test_products_of_halves_give_the_same_vectors(cuda, pyramid, step, monkeypatch):
+    settings = synthetic.TINY | {"step": step, "pyramid": pyramid}
+    encoder = fk.ImageEncoder(settings=settings).fit(images()[:4]).set_params(device=cuda)
+    monkeypatch.setattr(open_device(cuda)._encoder, "_uses_halves", False)
+    expected = encoder.transform(images()[:4])
+    monkeypatch.setattr(open_device(cuda)._encoder, "_uses_halves", True)
+    found = encoder.transform(images()[:4])
+    assert cosines(found, expected).min() > 0.99999
+    assert not np.array_equal(found, expected)
+
+
+def test_what_overflows_halves_is_done_again_in_float32(cuda, monkeypatch):
+    faint = [120 + each // 64 for each in images()]
+    encoder = fk.ImageEncoder(settings=synthetic.TINY).fit(faint)
+    bright = [np.uint8(each > 128) * np.uint8(255) for each in images()]
+    expected, finite, check = encoder.transform(bright), [], encoding._are_finite
+    monkeypatch.setattr(open_device(cuda)._encoder, "_uses_halves", True)
+    monkeypatch.setattr(encoding, "_are_finite", lambda x: finite.append(check(x)) or finite[-1])
+    assert cosines(encoder.set_params(device=cuda).transform(bright), expected).min() > 0.9999
+    assert not finite[0]
 
 
 def test_photographs_at_the_default_size(cuda, data_folder):

@@ -19,6 +19,7 @@ from fisherkit.encoding.mixture import Mixture
 from fisherkit.encoding.projection import Projection
 from fisherkit.nn import mixture
 from fisherkit.nn.dense import DESCRIPTORS, Pyramid
+from fisherkit.nn.halves import HalfMixture
 from fisherkit.nn.pooling import FisherPooling, thresholds
 from fisherkit.nn.transfer import download, padded
 
@@ -118,8 +119,14 @@ class ChannelTwin(torch.nn.Module):
         descriptors = levels.describe(self.channel.descriptor).sub_(self.mean)  # type: ignore[arg-type]
         return Bags(descriptors, levels.positions, levels.usable)
 
-    def forward(self, bags: Bags) -> Tensor:
-        channel, pooling = self.channel, self.pooling
+    @property
+    def gaussians(self) -> mixture.Gaussians:
+        pooling = self.pooling
+        return mixture.Gaussians(pooling.weights, pooling.means + self.offset, pooling.variances)
+
+    def forward(self, bags: Bags, halves: HalfMixture | None = None) -> Tensor:
+        """`halves`, made from `gaussians`, computes the statistics in their place."""
+        channel, gaussians = self.channel, halves.gaussians if halves else self.gaussians
         descriptors = bags.descriptors @ self.components.expand(len(bags.usable), -1, -1)
         if channel.position:
             descriptors = torch.cat([descriptors, bags.positions * self.position_gain], dim=2)
@@ -127,10 +134,10 @@ class ChannelTwin(torch.nn.Module):
         limits = thresholds(channel.assignment, weights)
         if channel.pyramid:
             weights = weights * self._regions(bags.positions)
-        gaussians = mixture.Gaussians(
-            pooling.weights, pooling.means + self.offset, pooling.variances
-        )
-        counts, moments = mixture.statistics(descriptors, weights, gaussians, limits)
+        if halves is None or limits is None:
+            counts, moments = mixture.statistics(descriptors, weights, gaussians, limits)
+        else:
+            counts, moments = halves.statistics(descriptors, weights, limits)
         vectors = mixture.signed_sqrt_l2(
             mixture.fisher_gradients(gaussians.weights, counts, moments), self.smoothing
         )

@@ -17,6 +17,7 @@ from fisherkit.encoding.channel import FisherChannel
 from fisherkit.errors import InputError
 from fisherkit.nn.channel import Bags, ChannelTwin, centred_patches, is_dense
 from fisherkit.nn.dense import Canvas, Pyramid
+from fisherkit.nn.halves import HalfMixture, has_half_products
 from fisherkit.runtime.progress import notice_once
 
 _LANES = 2  # one batch is copied while the other is computed
@@ -54,8 +55,8 @@ def batches_within(most: int, *shapes: Array) -> list[list[int]]:
 
 
 def picture_shapes(pictures: Sequence[Picture]) -> Array:
-    """(n, 3), for `batches_within`."""
-    return np.array([(*each.pixels.shape[:2], _VALUES_PER_PIXEL) for each in pictures])
+    """(n, 3), for `batches_within`: the shapes as a `Canvas` lays them."""
+    return np.array([(*sorted(each.pixels.shape[:2]), _VALUES_PER_PIXEL) for each in pictures])
 
 
 class BatchEncoder:
@@ -63,6 +64,7 @@ class BatchEncoder:
 
     def __init__(self, device: torch.device) -> None:
         self._device, self._most = device, largest_tensor(device)
+        self._uses_halves = has_half_products(device)
         self._lanes: SimpleQueue[Any] = SimpleQueue()
         for _ in range(_LANES):
             self._lanes.put(torch.cuda.Stream(device) if device.type == "cuda" else None)
@@ -75,7 +77,7 @@ class BatchEncoder:
         dense = [channel for channel in channels if is_dense(channel)]
         found = dict(zip(dense, self._of_pictures(dense, scenes), strict=True)) if dense else {}
         vectors = [found[c] if c in found else self._of_bags(c, scenes) for c in channels]
-        if not all(np.isfinite(each[:, 0]).all() for each in vectors):
+        if not _are_finite(vectors):
             raise InputError("Some descriptors lie too far from the mixture for float32.")
         return vectors
 
@@ -87,22 +89,26 @@ class BatchEncoder:
         per_pixel = max(2 * values_per_patch(c) / c.descriptor.grid.step**2 for c in channels)
         patches = pixels[:, :1] * pixels[:, 1:2] * per_pixel
 
-        def encode(rows: list[int]) -> list[FloatArray]:
+        def encode(rows: list[int], in_halves: bool = self._uses_halves) -> list[FloatArray]:
             if max(pixels[rows[0]].prod(), patches[rows[0], 0]) > self._most:
                 return [_on_cpu(channel, scenes[rows[0]]) for channel in channels]
             canvas = Canvas([scenes[row].picture for row in rows], self._device)
             with self._lane():
                 levels = {grid: Pyramid(canvas, grid) for grid in dict.fromkeys(grids)}
-                pairs = zip(twins, grids, strict=True)
-                vectors = [_fetched(twin(twin.bags(levels[grid]))) for twin, grid in pairs]
-            return [each.numpy() for each in vectors]
+                vectors = [
+                    _fetched(twin(twin.bags(levels[grid]), halves if in_halves else None))
+                    for (twin, halves), grid in zip(twins, grids, strict=True)
+                ]
+            arrays = [each.numpy() for each in vectors]
+            return encode(rows, False) if in_halves and not _are_finite(arrays) else arrays
 
         parts = map(encode, batches_within(self._most, pixels, patches))
         return [_joined(each) for each in zip(*parts, strict=True)]
 
     def _of_bags(self, channel: FisherChannel, scenes: Sequence[Scene]) -> FloatArray:
         """For descriptors that the scenes hold, or that a pretrained network gives."""
-        twin, patches = _twin(channel, self._device), [centred_patches(channel, s) for s in scenes]
+        twin, _ = _twin(channel, self._device)
+        patches = [centred_patches(channel, scene) for scene in scenes]
         shapes = np.array([(len(each.descriptors), values_per_patch(channel)) for each in patches])
 
         def encode(rows: list[int]) -> FloatArray:
@@ -130,8 +136,17 @@ class BatchEncoder:
 
 
 @lru_cache(_KEPT_TWINS)
-def _twin(channel: FisherChannel, device: torch.device) -> ChannelTwin:
-    return ChannelTwin(channel).to(device)
+def _twin(channel: FisherChannel, device: torch.device) -> tuple[ChannelTwin, HalfMixture]:
+    twin = ChannelTwin(channel).to(device)
+    halves = HalfMixture(twin.gaussians)
+    if device.type == "cuda":
+        torch.cuda.current_stream(device).synchronize()  # the lanes do not wait for this stream
+    return twin, halves
+
+
+def _are_finite(vectors: Sequence[FloatArray]) -> bool:
+    # Normalisation spreads a NaN over its whole row.
+    return all(np.isfinite(each[:, 0]).all() for each in vectors)
 
 
 def _fetched(vectors: Tensor) -> Tensor:

@@ -26,14 +26,19 @@ class Gaussians(NamedTuple):
         return cls(*(torch.tensor(each, dtype=torch.float32, device=device) for each in arrays))
 
 
-def expand(descriptors: Tensor, gaussians: Gaussians) -> tuple[Tensor, Gaussians]:
-    """Descriptors (…, D) as [x, x², 1], in which a log-density is linear, and their Gaussians."""
+def frame(gaussians: Gaussians) -> tuple[Tensor, Tensor, Gaussians]:
+    """A centre and a scale (D,) to compute in, and the Gaussians of (x − centre) · scale."""
     weights, means, variances = gaussians
     # Centre first: x² − 2xμ + μ² cancels in float32. Nothing depends on the frame chosen.
     centre, scale = (weights @ means).detach(), (weights @ variances).rsqrt().detach()
+    return centre, scale, Gaussians(weights, (means - centre) * scale, variances * scale**2)
+
+
+def expand(descriptors: Tensor, gaussians: Gaussians) -> tuple[Tensor, Gaussians]:
+    """Descriptors (…, D) as [x, x², 1], in which a log-density is linear, and their Gaussians."""
+    centre, scale, framed = frame(gaussians)
     x = (descriptors - centre) * scale
-    powers = torch.cat([x, x * x, torch.ones_like(x[..., :1])], dim=-1)
-    return powers, Gaussians(weights, (means - centre) * scale, variances * scale**2)
+    return torch.cat([x, x * x, torch.ones_like(x[..., :1])], dim=-1), framed
 
 
 def coefficients(gaussians: Gaussians) -> Tensor:
