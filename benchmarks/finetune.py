@@ -100,7 +100,7 @@ def main() -> None:
     ) as pool:
         runs = {
             (case, kind): pool.submit(measure, options, *case, kind)
-            for kind, case in product(reversed(COLUMNS), cases)  # the longest first
+            for case, kind in product(cases, reversed(COLUMNS))
         }
         for name, size in cases:
             found = {kind: runs[(name, size), kind].result() for kind in COLUMNS}
