@@ -7,6 +7,7 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 import fisherkit as fk
+from fisherkit.models.devices import open_device
 from fisherkit.nn import FisherPooling
 from fisherkit.nn.mixture import signed_sqrt_l2
 from tests.nn.devices import cosines
@@ -28,11 +29,12 @@ def padded(bags, fill=0.0):
 @pytest.mark.parametrize("normalize", [True, False])
 @pytest.mark.parametrize("assignment", ["soft", "hard"])
 @pytest.mark.parametrize("pca", [None, 1, 6])
-def test_ragged_bags_match_the_kernels(pca, assignment, normalize):
-    bags = make_bags([1500, 300, 7, 1])
+def test_ragged_bags_match_the_kernels(cuda, pca, assignment, normalize):
+    bags, device = make_bags([1500, 300, 7, 1]), open_device(cuda).device
     estimator = fk.FisherVector(16, pca=pca, assignment=assignment, normalize=normalize).fit(bags)
+    module = FisherPooling.from_estimator(estimator).to(device)
     with torch.no_grad():
-        found = FisherPooling.from_estimator(estimator)(*padded(bags, fill=np.nan)).numpy()
+        found = module(*(each.to(device) for each in padded(bags, fill=np.nan))).cpu().numpy()
     expected = estimator.transform(bags)
     assert cosines(found, expected).min() > 0.9999
     assert np.allclose(np.linalg.norm(found, axis=1), np.linalg.norm(expected, axis=1), rtol=1e-3)
@@ -48,7 +50,8 @@ def test_a_mask_of_numbers_weights_the_descriptors():
 
 
 @pytest.mark.parametrize("assignment", ["soft", "hard"])
-def test_gradients_of_inputs_and_of_all_parameters(assignment):
+def test_gradients_of_inputs_and_of_all_parameters(cuda, assignment):
+    device = open_device(cuda).device
     torch.manual_seed(0)
     module = FisherPooling(4, 3, pca=3, assignment=assignment).double()
     names = [name for name, _ in module.named_parameters()]
@@ -57,11 +60,11 @@ def test_gradients_of_inputs_and_of_all_parameters(assignment):
 
     def pool(descriptors, *parameters):
         state = dict(zip(names, parameters, strict=True))
-        return torch.func.functional_call(module, state, (descriptors, mask))
+        return torch.func.functional_call(module, state, (descriptors, mask.to(device)))
 
     inputs = [torch.randn(2, 9, 4, dtype=torch.float64), *values]
     assert len(names) == 5
-    assert torch.autograd.gradcheck(pool, [each.requires_grad_() for each in inputs])
+    assert torch.autograd.gradcheck(pool, [each.to(device).requires_grad_() for each in inputs])
 
 
 def test_the_root_has_a_finite_slope_at_zero():
@@ -108,9 +111,11 @@ def test_a_trained_module_becomes_an_estimator_that_can_be_saved(tmp_path):
     assert np.array_equal(start.transform(bags), before)
 
 
-def test_autocast_does_not_lower_the_precision():
-    module, descriptors = FisherPooling(4, 3), torch.randn(2, 50, 4).bfloat16()
-    with torch.autocast("cpu"):
+def test_autocast_does_not_lower_the_precision(cuda):
+    device = open_device(cuda).device
+    module, descriptors = FisherPooling(4, 3).to(device), torch.randn(2, 50, 4).bfloat16()
+    descriptors = descriptors.to(device)
+    with torch.autocast(device.type):
         found = module(descriptors)
     assert torch.equal(found, module(descriptors.float()))
 
