@@ -1,7 +1,7 @@
 import openpyxl
 import pytest
 
-from fisherkit.data import tables
+from fisherkit.data import table_cells
 from fisherkit.data.datasets import dataset_parts, load_dataset
 from fisherkit.errors import InputError
 from tests.data.file_trees import listed, touch
@@ -174,6 +174,6 @@ def test_images_outside_the_folder_of_the_table(tmp_path, monkeypatch):
 
 
 def test_an_oversized_table_is_refused(table, monkeypatch):
-    monkeypatch.setattr(tables, "MAX_TABLE_BYTES", 10)
+    monkeypatch.setattr(table_cells, "MAX_TABLE_BYTES", 10)
     with pytest.raises(InputError, match="over 1 GiB"):
         load_dataset(table(CLEAN))

@@ -22,7 +22,8 @@ from fisherkit.data.folders import (
     subfolders,
 )
 from fisherkit.data.samples import Sample, file_samples
-from fisherkit.data.tables import TABLE_SUFFIXES, WHOLE, read_label_table, role_of
+from fisherkit.data.table_cells import TABLE_SUFFIXES
+from fisherkit.data.tables import WHOLE, read_label_table, role_of
 from fisherkit.data.targets import NEITHER, POSITIVE, Targets, as_targets
 from fisherkit.data.voc import find_voc_root, read_voc_split, voc_splits
 from fisherkit.errors import InputError

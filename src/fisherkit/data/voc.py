@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from fisherkit.data.folders import FileIndex, LabelledFile, as_prefix, list_files
-from fisherkit.data.tables import read_text
+from fisherkit.data.table_cells import read_text
 from fisherkit.errors import InputError
 
 _LISTS = Path("ImageSets", "Main")
