@@ -74,7 +74,7 @@ def test_other_settings_never_get_stale_vectors(classifier, change):
 
 
 def test_other_labels_masks_or_images_never_get_a_stale_model(classifier):
-    settings = {"class_weight": {"columns": 0.01}}
+    settings = {"class_weight": {"columns": 0.01}, "C": 1.0, "colour_weight": 0.2}
     classifier(**settings).fit(IMAGES, LABELS)
     renamed = [{"columns": "arches", "rows": "columns"}.get(label, label) for label in LABELS]
     masks = [np.tile(np.arange(64) < 32, (64, 1))] * 36
@@ -87,6 +87,12 @@ def test_other_labels_masks_or_images_never_get_a_stale_model(classifier):
         assert_array_equal(
             *(each.fit(*data, **options).predict_proba(IMAGES[:3]) for each in models)
         )
+
+
+def test_cached_head_of_numbered_classes_is_saved_as_a_fresh_one(classifier, tmp_path):
+    for name in ("fresh", "cached"):
+        fk.save(classifier().fit(IMAGES[:9], np.arange(9) % 3), tmp_path / name)
+    assert (tmp_path / "cached").read_bytes() == (tmp_path / "fresh").read_bytes()
 
 
 def test_pursuit_chooses_the_same_with_a_cache(classifier, monkeypatch, encodings):

@@ -9,7 +9,7 @@ from PIL import Image
 import fisherkit as fk
 from tests.synthetic import TINY, textures
 
-IMAGES, LABELS = textures(4)
+IMAGES, LABELS = textures(4, period=6)  # one period a cell, so that the phase matters little
 
 
 @pytest.fixture(scope="module")
@@ -61,7 +61,7 @@ def test_grey_collection_skips_the_colour_channel():
 
 
 def test_fifth_band_can_carry_the_class():
-    images = [np.dstack([IMAGES[0], IMAGES[0][..., 0], image[..., 0]]) for image in IMAGES]
+    images = [np.dstack([np.full((64, 64, 4), 99, np.uint8), image[..., 0]]) for image in IMAGES]
     model = fk.ImageClassifier(n_components=1, settings=TINY).fit(images, LABELS)
     assert model.summary_["validation_score"] == 1
     blind = model.set_params(settings=TINY | {"bands": (0, 1, 2)}).fit(images, LABELS)

@@ -69,6 +69,8 @@ def test_an_unknown_layer_lists_those_there_are(bag):
 )
 def test_a_model_on_a_frozen_layer_stands_alone(layer, options, bag, tmp_path):
     fk.save(bag, tmp_path / "source")
+    if layer == "fv":  # whose channels would otherwise be weighed anew
+        options = {"settings": {"colour_weight": bag.summary_["weights"].get("lcs", 0)}}
     names = [label.upper() for label in NEW_LABELS]
     model = fk.ImageClassifier(encoder=tmp_path / "source", layer=layer, **options)
     fk.save(model.fit(NEW_IMAGES, names), tmp_path / "model")

@@ -35,8 +35,8 @@ def most_exciting(
     if outside := [unit for unit in units or () if not 0 <= unit < width]:
         raise InputError(f"The layer {layer} has no unit {outside[0]}. Give 0 to {width - 1}.")
     watched = np.arange(width) if units is None else np.array(units)
-    best = np.empty((0, len(watched)), np.float32)
-    best_rows = np.empty(best.shape, np.intp)
+    best: FloatArray = np.empty((0, len(watched)), np.float32)
+    best_rows: IntArray = np.empty(best.shape, np.intp)
     count, sums = 0, np.zeros(len(watched))
     with using():
         for rows, vectors in model._stream_layer(samples, layer, strict):
@@ -46,7 +46,8 @@ def most_exciting(
             for row, values in zip(rows, batch, strict=True):
                 best, best_rows = _with_row(best, best_rows, row, values, top_k)
     order = np.lexsort((best_rows, -best), axis=0)
-    best, best_rows = (np.take_along_axis(each, order, axis=0).T for each in (best, best_rows))
+    best = np.take_along_axis(best, order, axis=0).T
+    best_rows = np.take_along_axis(best_rows, order, axis=0).T
     margins = best.mean(axis=1) - sums / count
     shown = _selective(margins, best_rows) if units is None else range(len(units))
     return [

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from itertools import product
 
 import numpy as np
 
-from fisherkit.arrays import FloatArray, IntArray
+from fisherkit.arrays import FloatArray
 from fisherkit.data.samples import Bag, Picture, Sample
 from fisherkit.data.views import apply_view
 from fisherkit.descriptors.scenes import Scene
@@ -15,6 +14,7 @@ from fisherkit.models.blocks import Block, Blocks, WeightedBlocks, Weights
 from fisherkit.models.branch import Branch
 from fisherkit.models.classifier import ImageClassifier
 from fisherkit.models.extractor import Extractor
+from fisherkit.models.heat_map import heat_map
 from fisherkit.models.layers import FrozenChannel
 from fisherkit.models.linearisation import pull_back, pull_back_embedding
 from fisherkit.models.patch_shares import Shares, fisher_shares, occlusion_shares
@@ -47,18 +47,10 @@ class Attribution:
         return np.sum([each.values for each in self.shares], axis=0)
 
     def heat_map(self) -> FloatArray:
-        """(H, W): every patch's share, spread over its pixels and fading from centre to edge."""
+        """(H, W), which adds up to the patches' shares."""
         assert isinstance(self.content, Picture)
-        height, width, _ = self.content.pixels.shape
-        bends = np.zeros((height + 2, width + 2))
-        for _, values, boxes in self.shares:
-            assert boxes is not None
-            tents = _tents(boxes[:, 1::2], height), _tents(boxes[:, ::2], width)
-            for (rows, down), (columns, across) in product(*tents):
-                np.add.at(bends, (rows, columns), values * down * across)
-        for axis in (0, 0, 1, 1):
-            bends.cumsum(axis=axis, out=bends)
-        return bends[:height, :width]
+        _, values, boxes = zip(*self.shares, strict=True)
+        return heat_map(np.concatenate(values), np.vstack(boxes), *self.content.pixels.shape[:2])
 
 
 def attribute(classifier: ImageClassifier, sample: Sample, column: int) -> Attribution:
@@ -132,17 +124,3 @@ def _lowest_channels(
                 blocks,
                 {name: weights[name] for name in channel.blocks if name in weights},
             )
-
-
-def _tents(spans: FloatArray, size: int) -> list[tuple[IntArray, FloatArray]]:
-    """For spans (n, 2) in fractions of `size` pixels, triangles of sum 1, as second differences.
-
-    Each has three that are not zero, so a patch costs the same whatever its size.
-    """
-    start, stop = np.rint(spans * size).astype(np.intp).T
-    start = start.clip(max=size - 1)
-    stop = np.maximum(stop, start + 1)
-    peak = (start + stop + 1) // 2
-    area = (stop - start + 1) / 2
-    rise, fall = 1 / ((peak - start) * area), 1 / ((stop + 1 - peak) * area)
-    return [(start, rise), (peak, -rise - fall), (stop + 1, fall)]

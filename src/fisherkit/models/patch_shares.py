@@ -184,4 +184,4 @@ def _weighted_terms(
         u = (patches.descriptors[rows[pairs]] - mixture.means[k]) / deviations[k]
         own = weights.on_moments[tiles[pairs], :, k]
         terms[pairs] += (own[:, 0] * u + own[:, 1] * (u * u - 1)).sum(axis=1)
-    return np.bincount(rows, posteriors * terms, minlength=len(patches.descriptors))
+    return np.bincount(rows, posteriors * terms, len(patches.descriptors)).astype(np.float64)

@@ -141,7 +141,7 @@ def _calibration(outcomes: Outcomes) -> dict[str, Any]:
 
 def _coverage(outcomes: Outcomes) -> dict[str, Any]:
     shares, accuracies = coverage(outcomes, np.unique(outcomes.confidence))
-    lowest = np.nanmin(accuracies, initial=1)
+    lowest = float(np.nanmin(accuracies, initial=1))
     chart = line_chart(share_axis("Coverage"), shares, share_axis("Accuracy", lowest), accuracies)
     rows = zip(_THRESHOLDS, *coverage(outcomes, _THRESHOLDS), strict=True)
     return {"chart": chart, "rows": list(rows)}

@@ -55,7 +55,7 @@ def write_units(
         for column, sample in enumerate(excitation.samples):
             if image := small_image(sample, preparer, _TILE):
                 tile = ImageOps.pad(image, (_TILE, _TILE), color="#f0f2f5")
-                sheet[row * pitch + 3 :, column * pitch + 3 :][:_TILE, :_TILE] = tile
+                sheet[row * pitch + 3 :, column * pitch + 3 :][:_TILE, :_TILE] = np.asarray(tile)
     with _figure(path) as figure:
         figure.set_size_inches(sheet.shape[1] / _DPI, sheet.shape[0] / _DPI)
         figure.set_layout_engine("none")

@@ -1,0 +1,89 @@
+import csv
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from fisherkit.data.datasets import Dataset
+from fisherkit.data.samples import as_samples
+from fisherkit.encoding.channel import FisherChannel
+from fisherkit.errors import InputError
+from fisherkit.evaluation.cross_validation import cross_validate
+from fisherkit.models.classifier import ImageClassifier
+from fisherkit.runtime.context import using
+from tests.synthetic import TINY, collages, textures
+
+
+def classifier(**options):
+    return ImageClassifier("svm", features="sift", settings=TINY | {"folds": 2}, **options)
+
+
+@pytest.fixture
+def dataset():
+    images, labels = textures(10)
+    return Dataset(as_samples(images), labels)
+
+
+def test_each_answer_is_that_of_a_model_trained_without_its_fold(dataset):
+    result = cross_validate(classifier(), dataset, 2)
+    for fold in (1, 2):
+        is_held = result.fold_of_row == fold
+        kept, held = dataset.subset(~is_held), dataset.subset(is_held)
+        assert np.unique(held.labels, return_counts=True)[1].tolist() == [5, 5, 5]
+        expected = classifier().fit(kept.samples, kept.labels).predict_proba(held.samples)
+        np.testing.assert_array_equal(result.predictions.probabilities[is_held], expected)
+
+
+def test_a_cache_never_lends_a_fold_an_encoder_that_saw_its_images(dataset, tmp_path, monkeypatch):
+    seen, fit = [], FisherChannel.fit
+
+    def spy(channel, source):
+        seen.append(set(source.samples))
+        return fit(channel, source)
+
+    with using(cache=tmp_path):
+        classifier().fit(dataset.samples, dataset.labels)
+        monkeypatch.setattr(FisherChannel, "fit", spy)
+        for n_folds in (5, 6):
+            seen.clear()
+            folds = cross_validate(classifier(), dataset, n_folds).fold_of_row
+            assert seen == [set(dataset.subset(folds != f + 1).samples) for f in range(n_folds)]
+        seen.clear()
+        cross_validate(classifier(), dataset, 5)
+    assert not seen
+
+
+def test_groups_stay_together_and_may_limit_the_folds(dataset, caplog):
+    groups = np.array(list("abc")).repeat(10)
+    result = cross_validate(classifier(), replace(dataset, groups=groups), 5)
+    assert len(set(zip(groups, result.fold_of_row, strict=True))) == len(result.folds) == 3
+    assert "groups for 3 folds only, not 5" in caplog.text
+
+
+def test_unreadable_files_and_untestable_classes_are_named_once(dataset, tmp_path, caplog):
+    (broken := tmp_path / "broken.png").write_text("not a picture")
+    samples = [*as_samples([broken]), *dataset.samples]
+    dataset = Dataset(samples, ["rows", "lonely", *dataset.labels[1:]])
+    predictions = cross_validate(classifier(), dataset, 2).predictions
+    assert (predictions.n_skipped, predictions.dataset.samples) == (1, samples[2:])
+    assert caplog.text.count("broken.png") == caplog.text.count("never tested: lonely") == 1
+    with pytest.raises(InputError, match=r"broken\.png"):
+        cross_validate(classifier(strict=True), dataset, 2)
+
+
+def test_what_cannot_be_split_is_refused(dataset):
+    with pytest.raises(InputError, match="two groups of each class"):
+        cross_validate(classifier(), replace(dataset, groups=np.array(dataset.labels)), 5)
+    with pytest.raises(InputError, match="folds is 1"):
+        cross_validate(classifier(), dataset, 1)
+
+
+def test_the_table_of_multi_label_answers(tmp_path):
+    images, label_sets = collages(30)
+    result = cross_validate(classifier(), Dataset(as_samples(images), label_sets, True), 2)
+    result.write_table(tmp_path / "answers.csv")
+    rows = list(csv.DictReader((tmp_path / "answers.csv").read_text("utf-8-sig").splitlines()))
+    assert [row["label"] for row in rows] == [";".join(sorted(each)) for each in label_sets]
+    assert np.mean([row["predicted"] == row["label"] for row in rows]) > 0.6
+    written = [float(row["p(rows)"]) for row in rows]
+    np.testing.assert_allclose(written, result.predictions.probabilities[:, 1], atol=1e-6)
