@@ -199,9 +199,8 @@ def _default_model(workload: Workload) -> fk.ImageClassifier:
     """A classifier of the default size. Its labels are arbitrary, since only its speed counts."""
     paths = workload.paths[-min(60, workload.sizes.folder) :]
     settings = {"mixture_descriptors": workload.sizes.encoder_descriptors // 4, "C": 10.0}
-    classifier = fk.ImageClassifier(
-        "svm", settings=settings | {"colour_weight": 0.5}, n_jobs=-1, cache=workload.work
-    )
+    settings |= {"n_components": 256, "colour_weight": 0.5}
+    classifier = fk.ImageClassifier("svm", settings=settings, n_jobs=-1, cache=workload.work)
     classifier.fit(paths, np.arange(len(paths)) // 3)
     return classifier.set_params(n_jobs=1, cache=None)
 

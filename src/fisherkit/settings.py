@@ -203,6 +203,8 @@ def resolve(preset: str, *overrides: Mapping[str, Any] | None) -> Settings:
         if not isinstance(override, Mapping | None):
             raise InputError(f"settings is {override!r}. Give a dict, such as {{'step': 8}}.")
         given |= with_known_keys(override or {})
+    if name.startswith("paper-"):  # a published size holds however few the images are
+        given = {"n_components": PRESETS[name]["n_components"]} | given
     values = PRESETS[name] | given
     if _lower(values.get("arch")) == "hybrid":
         values.setdefault("outputs", _HYBRID_OUTPUTS)

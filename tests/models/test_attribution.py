@@ -21,6 +21,8 @@ HEIGHT, WIDTH, SIDE = 176, 224, 96  # the region is 23% of an image
 CLASSES, BACKGROUND = ["brick", "galaxies"], "gravel"
 SMALL = TINY | {"features": "sift", "n_components": 16, "sift_dimensions": 16, "folds": 2}
 HYBRID = {"arch": "hybrid", **TINY_NETWORK}
+# Two Gaussians could not tell the region from the background, whatever explained them.
+FISHNET = TINY_FISHNET | {"layer_components": 16, "layer_scores": 8, "layer_dimensions": 16}
 KINDS = {
     "svm": {"arch": "svm", "scales": 2},
     "logistic": {"head": "logistic", "intra_normalise": False, "assignment": "hard", "scales": 2},
@@ -31,8 +33,8 @@ KINDS = {
     "supervised reduction": HYBRID | {"reduction": "supervised"},
     "rbf": {"head": "rbf", "random_features": 512},
     "arccos": {"head": "arccos", "random_features": 512},
-    "fishnet": {"arch": "fishnet", **TINY_FISHNET},
-    "three Fisher layers": {"arch": "fishnet", "fisher_layers": 3, **TINY_FISHNET},
+    "fishnet": {"arch": "fishnet", **FISHNET},
+    "three Fisher layers": {"arch": "fishnet", "fisher_layers": 3, **FISHNET},
 }
 FROZEN = [("hybrid", "x0"), ("hybrid", "x1"), ("bag of networks", "x2"), ("fishnet", "fv2")]
 
@@ -96,7 +98,6 @@ def test_the_evidence_lies_in_the_region_that_carries_the_class(kind):
         heat = attribution.heat_map()
         assert heat.sum() == pytest.approx(attribution.placed)
         masses.append(heat[region].clip(0).sum() / heat.clip(0).sum())
-    print(kind, np.round(masses, 2))
     assert min(masses) > 0.5
 
 

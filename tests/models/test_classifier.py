@@ -8,6 +8,7 @@ from sklearn.metrics import log_loss
 from sklearn.svm import SVC
 
 import fisherkit as fk
+from fisherkit.cli.demo import cut_tiles
 from fisherkit.models import selection
 from tests.models.spies import narrow_pursuit, spy
 from tests.synthetic import ANGLES, TINY, TINY_FISHNET, TINY_NETWORK, collages, stripes, textures
@@ -185,3 +186,23 @@ def test_frozen_layer_is_the_source_s_and_nothing_else(arch, layer):
     model = fk.ImageClassifier(encoder=source, layer=layer, settings={"colour_weight": 0.3})
     model.fit(NEW_IMAGES, NEW_LABELS)
     assert_allclose(model.embed(IMAGES), source.embed(IMAGES, layer), atol=1e-3)
+
+
+@pytest.mark.parametrize(("classes", "n"), [("brick grass gravel", 4), ("brick grass", 28)])
+def test_validation_sees_that_a_few_unlike_textures_are_easy(classes, n, tmp_path, caplog):
+    cut_tiles(tmp_path)
+    folders = [tmp_path / "train" / name for name in classes.split()]
+    paths = [path for folder in folders for path in sorted(folder.iterdir())[:n]]
+    model = fk.ImageClassifier().fit(paths, [path.parent.name for path in paths])
+    assert f"each mixture has {3 * len(paths) // 2} components" in caplog.text
+    assert model.summary_["validation_score"] > 0.9
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [({"n_components": 32}, 32), ({"preset": "paper-hybrid"}, 1024), ({"preset": "fast"}, 9)],
+)
+def test_a_given_or_published_size_holds_however_few_the_images(arguments, expected):
+    images, _ = textures(2, size=200)
+    encoder = fk.ImageEncoder(features="sift", settings={"sift_dimensions": 2}, **arguments)
+    assert len(encoder.fit(images).extractor_.channels[0].mixture_.weights) == expected

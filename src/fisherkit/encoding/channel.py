@@ -22,12 +22,15 @@ from fisherkit.runtime.progress import notice_once
 
 _ROWS_FOR_PROJECTION = 100_000
 _LEAST_ROWS_PER_COMPONENT = 8
+_AMPLE_SAMPLES, _PULL, _MOST_PULL = 500, 1.5, 0.4
 
 
 class Channel(Protocol):
     """What turns scenes into vectors. A vector is made of named blocks, each of unit length."""
 
-    name: str
+    @property
+    def name(self) -> str:
+        """That of its first block."""
 
     @property
     def batch_size(self) -> int:
@@ -99,10 +102,12 @@ class FisherChannel(Estimator):
             self.projection_ = Projection.fit(descriptors[::stride], self.dimensions)
             descriptors = self.projection_.transform(descriptors)
         if self.position:
+            assert sample.positions is not None
             descriptors = np.hstack([descriptors, sample.positions])
         del sample
         n_components = affordable_components(self.n_components, len(descriptors), self.name)
-        self.mixture_ = fit_mixture(descriptors, n_components, seed=self.random_state)
+        mixture = fit_mixture(descriptors, n_components, seed=self.random_state)
+        self.mixture_ = loosened(mixture, len(source))
         return self
 
     @property
@@ -149,7 +154,9 @@ class FisherChannel(Estimator):
     @cached_property
     def affine(self) -> FloatArray | None:
         """The projection for `Descriptor.describe`, with room for the position."""
-        return self.projection_ and self.projection_.affine(3 if self.position else 0)
+        if self.projection_ is None:
+            return None
+        return self.projection_.affine(3 if self.position else 0)
 
     def _chunk_statistics(self, patches: Patches) -> Statistics:
         if not self.pyramid:
@@ -170,6 +177,19 @@ def affordable_components(wanted: int, n_descriptors: int, name: str) -> int:
             f"{affordable} components in place of {wanted}."
         )
     return min(wanted, affordable)
+
+
+def loosened(mixture: Mixture, n_samples: int) -> Mixture:
+    """A mixture that was fitted on few samples, with its means drawn towards their centre.
+
+    A Gaussian's gradients sum to zero over the samples that it fits exactly, so the few that share
+    it get opposite vectors. An offset that is common to them outweighs that.
+    """
+    if n_samples >= _AMPLE_SAMPLES:
+        return mixture
+    pull = min(_MOST_PULL, _PULL * math.sqrt(1 / n_samples - 1 / _AMPLE_SAMPLES))
+    means = mixture.means + pull * (mixture.weights @ mixture.means - mixture.means)
+    return Mixture(mixture.weights, means, mixture.variances)
 
 
 def draw_patches(chunks: Iterator[Patches], count: int, rng: np.random.Generator) -> Patches:

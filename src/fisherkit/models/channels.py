@@ -1,6 +1,7 @@
 """From settings to fitted channels."""
 
 import logging
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -25,6 +26,7 @@ from fisherkit.models.large_images import check_image_memory
 from fisherkit.models.pretrained import Backbone, PooledChannel, TokenChannel
 from fisherkit.runtime.checkpoints import Checkpoint, remember
 from fisherkit.runtime.context import current
+from fisherkit.runtime.progress import notice_once
 from fisherkit.storage.objects import digest_of
 
 if TYPE_CHECKING:
@@ -37,6 +39,7 @@ ANYWHERE = "/anywhere"  # ends the name of a channel that ignores position
 
 _USUAL_COLOUR_WEIGHT = 0.2
 _KEPT_SHARE = 0.75
+_COMPONENTS_PER_SAMPLE = 1.5
 NETWORK_ARGUMENTS = {
     "fisher_layers": "n_layers",
     "windows": "windows",
@@ -52,10 +55,14 @@ NETWORK_ARGUMENTS = {
 
 @dataclass(frozen=True)
 class FittingSet:
-    """The samples that unsupervised layers learn from, and what names them in the cache."""
+    """The samples that unsupervised layers learn from, and what names them in the cache.
+
+    `n_samples` is the size of the collection when they were drawn.
+    """
 
     source: SceneSource
     key: str
+    n_samples: int
 
 
 def choose_fitting_set(
@@ -68,7 +75,7 @@ def choose_fitting_set(
     """
     rng = np.random.default_rng(settings.seed)
     rows = np.sort(rng.permutation(len(samples))[: settings.mixture_images]).tolist()
-    key = ""
+    key, n_drawn_from = "", len(samples)
     if current().cache is not None:
         checkpoint: Checkpoint[list[Any]] = Checkpoint(
             ("fitting sets", purpose, settings.seed, settings.mixture_images)
@@ -82,7 +89,7 @@ def choose_fitting_set(
                         "The images have changed a little. The cached encoder is kept, so that "
                         "their vectors stay valid; an empty cache would fit a new one."
                     )
-                rows = found
+                rows, n_drawn_from = found, n_samples
                 break
         else:
             names = np.frombuffer(b"".join(digests[row] for row in rows), np.uint8).reshape(-1, 16)
@@ -91,7 +98,7 @@ def choose_fitting_set(
     preparer = ImagePreparer(settings.max_pixels, settings.min_side, settings.bands, settings.draft)
     check_image_memory(preparer, samples)
     preparer = remember((key, preparer), partial(preparer.fit, samples))
-    return FittingSet(SceneSource(preparer, [samples[row] for row in rows]), key)
+    return FittingSet(SceneSource(preparer, [samples[row] for row in rows]), key, n_drawn_from)
 
 
 def plan_channels(settings: "Settings", preparer: ImagePreparer) -> list[FisherChannel]:
@@ -154,13 +161,24 @@ def check_features(settings: "Settings") -> None:
 
 def fit_extractor(fitting: FittingSet, settings: "Settings") -> Extractor:
     """Fit each unsupervised channel, or take it from the cache."""
-    source = fitting.source
+    source, most = fitting.source, _most_components(fitting.n_samples)
+    if most < settings.n_components and "n_components" not in settings.model_fields_set:
+        notice_once(
+            f"With only {fitting.n_samples} samples, each mixture has {most} components. "
+            "Set n_components for another number."
+        )
+        settings = settings.model_copy(update={"n_components": most})
     fused = plan_fused(settings, source.preparer)
     channels = [
         remember((fitting.key, source.preparer, channel), partial(channel.fit, source))
         for channel in plan_channels(settings, source.preparer)
     ]
     return Extractor(source.preparer, (*channels, *fused))
+
+
+def _most_components(n_samples: int) -> int:
+    # With more, each sample would have Gaussians of its own, and nothing to be compared on.
+    return math.ceil(_COMPONENTS_PER_SAMPLE * n_samples)
 
 
 def n_fisher_layers(settings: "Settings") -> int:
@@ -185,6 +203,8 @@ def deepen(
     arguments = {name: value for name, value in given.items() if value is not None}
     arguments["n_descriptors"] = max(1, settings.mixture_descriptors // 4)
     network = FisherNetworkChannel(first, random_state=settings.seed, **arguments)
+    if settings.layer_components is None:
+        network.n_components = min(network.n_components, _most_components(len(samples)))
     key = (extractor.preparer, network, b"".join(digests), targets.matrix, folds, current().memory)
     source = SceneSource(extractor.preparer, samples)
     fitted: Channel = remember(key, partial(network.fit, source, targets, folds))

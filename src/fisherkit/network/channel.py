@@ -21,6 +21,7 @@ from fisherkit.encoding.channel import (
     affordable_components,
     draw_patches,
     join_patches,
+    loosened,
 )
 from fisherkit.encoding.em import fit_mixture
 from fisherkit.encoding.fisher import fisher_gradients, signed_sqrt_l2
@@ -211,7 +212,8 @@ class FisherNetworkChannel(Estimator):
         features = np.hstack([projection.transform(stacks.descriptors), positions])
         del stacks
         n_components = affordable_components(self.n_components, len(features), self._next_block)
-        return projection, fit_mixture(features, n_components, seed=self.random_state)
+        mixture = fit_mixture(features, n_components, seed=self.random_state)
+        return projection, loosened(mixture, len(labelled[0]))
 
     def _sample_stacks(
         self, layer: FisherLayer, labelled: _Labelled, n_samples: int, n_stacks: int
