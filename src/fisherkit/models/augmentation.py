@@ -48,7 +48,7 @@ def choose_views(
     is_linear = settings.arch != "hybrid" and settings.head in ("auto", "svm", "logistic")
     if is_linear and settings.train_augment and settings.test_augment:
         return [views], [views]
-    apart = [(view,) for view in views]
+    apart: list[Views] = [(view,) for view in views]
     return (
         apart if settings.train_augment else [ORIGINAL],
         apart if settings.test_augment else [ORIGINAL],

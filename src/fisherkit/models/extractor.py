@@ -98,7 +98,7 @@ def _encode_task(extractor: Extractor, task: Task) -> Encoded:
         for output in task.outputs
     }
     rows: list[int] = []
-    errors, notes = {}, set()
+    errors, notes = {}, set[str]()
     # One image at a time stays in cache; at native size, one may be all that fits in memory.
     size = max(channel.batch_size for channel in extractor.channels)
     size = size if current().accelerator is None else SAMPLES_PER_TASK

@@ -171,7 +171,7 @@ def store_features(
     rows = np.flatnonzero(is_readable)
     kept = [[each[row] for row in rows] for each in names]
     stored = {output: stores[output].rows(kept[output[0]]) for output in outputs}
-    key = current().cache and digest_of(keys, [b"".join(each) for each in kept])
+    key = digest_of(keys, [b"".join(each) for each in kept]) if current().cache else None
     return Features(rows, {each: _blocks(extractor, stored, each) for each in views}, key)
 
 
@@ -247,7 +247,7 @@ def _digest(sample: Sample) -> bytes:
     try:
         return sample.digest()
     except UnreadableSampleError:  # reported when it is encoded
-        return xxhash.xxh3_128_digest(ascii(sample.name))
+        return xxhash.xxh3_128_digest(ascii(sample.name).encode())
 
 
 def _with_folds(digests: list[bytes], folds: IntArray) -> list[bytes]:

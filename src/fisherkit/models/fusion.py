@@ -77,7 +77,7 @@ def fuse_scores(parts: Sequence[HeldOut]) -> ScoreFusion:
         # Calibration flattens a useless part, whose weight alone would overstate its say.
         shares = weights * spreads / (weights @ spreads)
         factors = weights[:, None] * slopes
-        scores = sum(factor * part.scores for factor, part in zip(factors, parts, strict=True))
+        scores = np.einsum("pc,pnc->nc", factors, [part.scores for part in parts])
         return ScoreFusion(shares, factors, HeldOut(parts[0].rows, scores, parts[0].targets))
 
     def improved(weights: FloatArray, part: int) -> FloatArray:

@@ -81,7 +81,7 @@ def _kernel_head(head: KernelHead, x: FloatArray, weights: FloatArray) -> FloatA
 def _random_features(features: RandomFeatures, x: FloatArray, weights: FloatArray) -> FloatArray:
     z = x @ features.weights_
     if features.phases_ is None:
-        slopes = (z > 0).astype(np.float32)
+        slopes: FloatArray = (z > 0).astype(np.float32)
     else:
         # A cosine has no straight pieces: this is the slope of its chord from 0 to z.
         slopes = -np.sin(features.phases_ + z / 2) * np.sinc(z / (2 * np.pi))

@@ -72,8 +72,9 @@ class Backbone:
                 "on the Hugging Face Hub, such as facebook/dinov2-small or microsoft/resnet-50."
             )
         folder = folder.resolve() if is_local else files.download(name, None)
-        origin = (None, str(folder)) if is_local else (folder.name, None)
-        return cls(name, *origin, files.digest(folder, name), *files.preprocessing(folder, name))
+        revision, place = (None, str(folder)) if is_local else (folder.name, None)
+        digest = files.digest(folder, name)
+        return cls(name, revision, place, digest, *files.preprocessing(folder, name))
 
     def network(self) -> "Network":
         """The network itself, on the run's device."""

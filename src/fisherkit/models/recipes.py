@@ -172,8 +172,8 @@ class Trainer:
             if n_samples >= _AMPLE_ROWS:
                 self._ample[name] = whitening
         key = inputs.key and (inputs.key, digest_of(whitening))
-        reduced = transform_rows(whitening, X, key)
-        return replace(inputs, reduction=whitening, vectors=reduced, gram=None, key=key)
+        whitened = transform_rows(whitening, X, key)
+        return replace(inputs, reduction=whitening, vectors=whitened, gram=None, key=key)
 
     def _unfitted(self, recipe: Recipe, member: int) -> Scorer:
         settings = self.settings
