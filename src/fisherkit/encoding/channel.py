@@ -22,7 +22,7 @@ from fisherkit.runtime.progress import notice_once
 
 _ROWS_FOR_PROJECTION = 100_000
 _LEAST_ROWS_PER_COMPONENT = 8
-_AMPLE_SAMPLES, _PULL, _MOST_PULL = 500, 1.5, 0.4
+_AMPLE_SAMPLES, _PULL, _MOST_PULL = 300, 1.5, 0.4
 
 
 class Channel(Protocol):
