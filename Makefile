@@ -12,7 +12,7 @@ CPP := $(shell find cpp benchmarks -name '*.h' -o -name '*.cpp')
 INSTALL := $(BIN)/pip install --quiet --no-build-isolation
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS
 
-.PHONY: help demo test lint format docs wheel-check kernel-tests sanitize aarch64 tiny-benchmarks clean
+.PHONY: help demo test lint format docs examples wheel-check kernel-tests sanitize aarch64 tiny-benchmarks clean
 
 help:  ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' Makefile
@@ -36,6 +36,9 @@ format: $(VENV)/.dev  ## Format Python and C++
 
 docs: $(VENV)/.dev  ## Build the manual in docs/_build
 	$(BIN)/sphinx-build --fail-on-warning --keep-going --quiet docs docs/_build
+
+examples: $(VENV)/.dev  ## Run the examples in the README and the guides
+	$(BIN)/python docs/run_examples.py
 
 wheel-check: $(VENV)/.tools  ## Build a wheel, and use it from an empty environment
 	bash .ci/check-wheel $(BIN)/python

@@ -89,6 +89,19 @@ def _configure_libraries(is_tiny: bool) -> None:
         os.environ.update(_AVX2_ONLY)
 
 
+def headline(entries: Entries) -> str:
+    def speed_up(row: str, peer: str) -> str:
+        ms = entries[f"avx512/{row}"]["ms"]
+        return f"{ms[peer] / ms['fisherkit']:.0f}×"
+
+    return (
+        "On one core with AVX-512 ([method](docs/results/speed.md)), Fisher encoding is "
+        f"{speed_up('encoding', 'scikit-image')} as fast as scikit-image's\nand "
+        f"{speed_up('encoding', 'VLFeat')} as fast as VLFeat's, and dense SIFT is "
+        f"{speed_up('sift', 'VLFeat')} as fast as VLFeat's."
+    )
+
+
 def avx512(entries: Entries) -> str:
     return _races(entries, "avx512")
 

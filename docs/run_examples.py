@@ -66,5 +66,7 @@ if __name__ == "__main__":
         make_workspace(Path(scratch, "start"))
         for page in pages:
             print(f"== {page.name}", file=sys.stderr)
-            with contextlib.chdir(shutil.copytree(Path(scratch, "start"), Path(scratch, page.stem))):
+            with contextlib.chdir(
+                shutil.copytree(Path(scratch, "start"), Path(scratch, page.stem))
+            ):
                 run_page(page)

@@ -37,4 +37,4 @@ jobs:
         with:
           python-version: "3.11"
       - run: sudo apt-get update && sudo apt-get install -y g++-aarch64-linux-gnu qemu-user
-      - run: make lint sanitize aarch64 docs wheel-check
+      - run: make lint sanitize aarch64 docs examples wheel-check
