@@ -26,6 +26,7 @@ class Sizes:
     images: int = 6
     rounds: int = 3
     folder: int = 128
+    encoder_images: int = 300  # on fewer, the mixture would be loosened
     encoder_descriptors: int = 256_000
     mixture_descriptors: int = 1_000_000
     peer_descriptors: int = 20_000
@@ -36,7 +37,7 @@ class Sizes:
 
 
 PAPER = Sizes()
-TINY = Sizes(16, 1, 1, 8, 4000, 8000, 2000, 64, 10, 8, 1)
+TINY = Sizes(16, 1, 1, 8, 8, 4000, 8000, 2000, 64, 10, 8, 1)
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Workload:
             with Image.open(path) as image:
                 if image.mode == "RGB" and 98_000 < image.width * image.height <= 100_000:
                     found.append(path)
-            if len(found) == 2 * self.sizes.folder:
+            if len(found) == self.sizes.folder + self.sizes.encoder_images:
                 return found
         sys.exit(f"{self.data / 'voc2007'} has too few photos of 98,000 to 100,000 pixels.")
 
