@@ -149,7 +149,7 @@ def threads(workload: Workload) -> Entry:
         return workload.encoder.set_params(n_jobs=jobs).transform(paths)
 
     contenders = {"fisherkit": partial(encode, 2), "one thread": partial(encode, 1)}
-    ms, vectors = race(contenders, [workload.folder], min(2, workload.sizes.rounds))
+    ms, vectors = race(contenders, [workload.folder], 2 * workload.sizes.rounds)
     if not np.array_equal(vectors["fisherkit"], vectors["one thread"]):
         sys.exit("One thread and two give different vectors.")
     return {

@@ -1,5 +1,6 @@
 """From samples to the vectors of every channel and view: the one pass over the images."""
 
+import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -29,6 +30,7 @@ ORIGINAL: Views = ("original",)
 Output = tuple[int, Views]
 
 SAMPLES_PER_TASK = 32
+_FEWEST_TASKS = 64
 
 
 class Task(NamedTuple):
@@ -80,6 +82,20 @@ class Extractor:
         used = (channel for channel in self.channels if set(channel.blocks) & set(blocks))
         return Extractor(self.preparer, tuple(channel.keeping(blocks) for channel in used))
 
+    @property
+    def batch_size(self) -> int:
+        """How many scenes are best encoded at once."""
+        if not self.preparer.max_pixels:  # at native size, one may be all that fits in memory
+            return 1
+        if current().accelerator is not None:
+            return SAMPLES_PER_TASK
+        return max(channel.batch_size for channel in self.channels)
+
+    def task_size(self, n_samples: int) -> int:
+        """Whole batches, and few enough that even a small set keeps many threads busy."""
+        n_batches = math.ceil(n_samples / _FEWEST_TASKS / self.batch_size)
+        return min(SAMPLES_PER_TASK, max(1, n_batches) * self.batch_size)
+
     def encode(self, tasks: Iterable[Task], samples: Sequence[Sample]) -> Iterator[Encoded]:
         """Each task's result in order, from threads or the cluster. Rows index `samples`."""
         check_image_memory(self.preparer, samples)
@@ -99,10 +115,7 @@ def _encode_task(extractor: Extractor, task: Task) -> Encoded:
     }
     rows: list[int] = []
     errors, notes = {}, set[str]()
-    # One image at a time stays in cache; at native size, one may be all that fits in memory.
-    size = max(channel.batch_size for channel in extractor.channels)
-    size = size if current().accelerator is None else SAMPLES_PER_TASK
-    size = size if extractor.preparer.max_pixels else 1
+    size = extractor.batch_size
     for start in range(0, len(task.rows), size):
         scenes = []
         for i in range(start, min(start + size, len(task.rows))):

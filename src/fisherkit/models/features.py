@@ -159,7 +159,7 @@ def store_features(
         return Task(rows, [samples[row] for row in rows], folds[rows], wanted)
 
     is_readable = np.ones(len(samples), bool)
-    tasks = (task(missing[span]) for span in spans(len(missing), SAMPLES_PER_TASK))
+    tasks = (task(missing[span]) for span in spans(len(missing), extractor.task_size(len(missing))))
     with track("Encoding", len(missing)) as advance:
         for encoded in extractor.encode(tasks, samples):
             skipped.add(encoded.errors)
@@ -188,10 +188,11 @@ def stream_features(
     """
     skipped = strict if isinstance(strict, Skipped) else Skipped(strict)
     width = len(views) * sum(extractor.blocks.values())
-    size = max(1, min(_STREAMED_ROWS, _STREAMED_VALUES // width) // SAMPLES_PER_TASK)
+    size = min(_STREAMED_ROWS, max(SAMPLES_PER_TASK, _STREAMED_VALUES // width))
+    size -= size % SAMPLES_PER_TASK
     if caches and current().cache is not None:
         features = store_features(extractor, samples, views, skipped)
-        for span in spans(len(features.rows), size * SAMPLES_PER_TASK):
+        for span in spans(len(features.rows), size):
             within = np.arange(span.start, span.stop)
             yield Batch(features.rows[span], [subset(features.views[v], within) for v in views])
     else:
@@ -199,7 +200,7 @@ def stream_features(
         numbers = np.arange(len(samples))
         tasks = (
             Task(numbers[span], list(samples[span]), np.full(len(numbers[span]), -1), outputs)
-            for span in spans(len(samples), SAMPLES_PER_TASK)
+            for span in spans(len(samples), extractor.task_size(len(samples)))
         )
         pending: list[Encoded] = []
         with track("Encoding", len(samples)) as advance:
@@ -207,7 +208,7 @@ def stream_features(
                 skipped.add(encoded.errors)
                 advance(len(encoded.rows) + len(encoded.errors))
                 pending += [encoded] if len(encoded.rows) else []
-                if len(pending) == size:
+                if sum(len(each.rows) for each in pending) >= size:
                     yield _joined(extractor, pending, views)
                     pending = []
         if pending:

@@ -1,5 +1,6 @@
 """A model's layers as embeddings, and a frozen layer as the channel of another model."""
 
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -14,7 +15,10 @@ from fisherkit.heads.mlp import MLP
 from fisherkit.models.blocks import Block, Blocks, WeightedBlocks, Weights
 from fisherkit.models.devices import encode_channels, notice_channels_on_cpu
 from fisherkit.models.extractor import SAMPLES_PER_TASK, Extractor
-from fisherkit.runtime.matrices import FloatRows
+from fisherkit.runtime.executors import thread_map
+from fisherkit.runtime.matrices import FloatRows, spans
+
+_CACHED_VALUES = 1 << 18  # whose copies stay in a core's cache
 
 
 class Stage(Protocol):
@@ -46,7 +50,13 @@ class Embedding:
         vectors: Rows | FloatArray = WeightedBlocks(blocks, self.weights)
         for stage in self.stages:
             vectors = stage.transform(vectors)
-        return unit_rows(FloatRows(vectors).read(np.arange(vectors.shape[0])))
+        rows, result = FloatRows(vectors), np.empty(vectors.shape, np.float32)
+
+        def fill(span: slice) -> None:
+            result[span] = unit_rows(rows.read(np.arange(span.start, span.stop)))
+
+        list(thread_map(fill, spans(len(result), math.ceil(_CACHED_VALUES / rows.shape[1]))))
+        return result
 
     def width(self, extractor: Extractor) -> int:
         """The length of this layer's vectors."""
