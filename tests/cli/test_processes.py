@@ -20,13 +20,13 @@ LIST_MODULES = """
     import atexit, sys
     atexit.register(lambda: print(*sys.modules, file=sys.stderr))
 """
-# Stops before the third shard, when both channels have stored their first 32 images.
+# Stops when both channels have stored their first 32 images, here one in each shard.
 PAUSE_IN_ENCODING = """
     import itertools, sys
     from fisherkit.runtime.store import FeatureStore
     add, count = FeatureStore.add, itertools.count()
     def pausing(*arguments):
-        if next(count) == 2:
+        if next(count) == 64:
             print("paused", flush=True)
             sys.stdin.readline()
         add(*arguments)
