@@ -155,7 +155,7 @@ class Pyramid:
         down = upload(np.tile(triangle[:, None], (_ORIENTATIONS, 1, 1, 1)), device)
         across = down.view(_ORIENTATIONS, 1, 1, -1)
         # Transposing a picture takes each angle from a quarter turn.
-        turns = np.where(self._is_tall, [[1 / 4], [-1]], [[0], [1]]) / [[1], [2 * math.pi]]
+        turns = np.stack([self._is_tall / 4, np.where(self._is_tall, -1, 1) / (2 * math.pi)])
         offset, gain = upload(_ORIENTATIONS * turns[..., None, None, None], device)
         for level, (rows, heights), (columns, widths) in zip(
             self._levels, *self._neighbours(), strict=True
