@@ -12,6 +12,7 @@ import fisherkit as fk
 from fisherkit.encoding.channel import FisherChannel
 from fisherkit.models import features, recipes
 from fisherkit.runtime.context import using
+from fisherkit.storage.tensors import TensorFile
 from tests.models.spies import Encodings, narrow_pursuit, spy
 from tests.synthetic import TINY, TINY_NETWORK, textures, write_class_folders
 
@@ -110,9 +111,11 @@ def test_pursuit_chooses_the_same_with_a_cache(classifier, monkeypatch, encoding
 def test_damaged_files_are_computed_again(classifier, paths, encodings, tmp_path, caplog):
     expected = classifier().fit(paths, LABELS).predict_proba(paths)
     shard = min((tmp_path / "cache").rglob("*.shard"), key=lambda path: path.stat().st_size)
-    for path in [shard, *(tmp_path / "cache" / "checkpoints").iterdir()]:
-        content = path.read_bytes()
-        path.write_bytes(content[:-1] + bytes([content[-1] ^ 1]))
+    places = dict.fromkeys((tmp_path / "cache" / "checkpoints").iterdir(), -1)
+    for path, place in (places | {shard: TensorFile(shard).offset("vectors")}).items():
+        content = bytearray(path.read_bytes())
+        content[place] ^= 1
+        path.write_bytes(content)
     encodings.take()
     assert_array_equal(classifier().fit(paths, LABELS).predict_proba(paths), expected)
     assert len(encodings.take()) == 1  # in so small a set, a shard holds one image

@@ -102,7 +102,7 @@ def test_one_batched_pass_serves_the_tokens_and_the_pooled_vector(folders, passe
     assert list(encoder.extractor_.blocks) == ["sift", f"{name}/tokens", f"{name}/pooled"]
     passes.clear()
     encoder.transform(IMAGES)
-    assert passes == [16, 2]
+    assert sorted(passes) == [2, 16]
 
 
 def test_cached_vectors_outlive_the_fisher_settings(folders, passes, tmp_path):

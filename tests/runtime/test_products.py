@@ -65,3 +65,10 @@ def test_half_precision_is_never_widened_whole():
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < rows.nbytes / 4
+
+
+@pytest.mark.parametrize("n", [1, 3])
+def test_a_row_of_a_tiny_product_does_not_depend_on_its_place(n):
+    rng = np.random.default_rng(0)
+    a, b = rng.standard_normal((23, 7), np.float32), rng.standard_normal((7, n), np.float32)
+    assert matmul(a, b).tolist() == [matmul(row[None], b)[0].tolist() for row in a]

@@ -13,6 +13,7 @@ _LARGEST_SIDE = 1024
 _SMALLEST_SIDE = 128
 _WANTED_TILES = 8  # more would serve more threads, but each tile packs its operands anew
 _SMALLEST_WORK = 1 << 23  # multiplications that repay handing a tile to a thread
+_TINY_WORK = 1 << 12
 _CONVERTED_DEPTH = 2048  # columns converted to float32 at a time
 
 
@@ -27,6 +28,10 @@ def matmul(a: Array, b: Array, out: FloatArray | None = None) -> FloatArray:
         out[...] = matmul(a, b)
         return out
     result = np.empty((m, n), np.float32) if out is None else out
+    if m * k * n <= _TINY_WORK:
+        # BLAS rounds a thin matrix's last rows differently, and scikit-learn's contract asks that
+        # a row's result not depend on its place.
+        return np.matmul(a, b, out=result, dtype=np.float64, casting="same_kind")
 
     def fill(tile: tuple[slice, slice]) -> None:
         _multiply(a[tile[0]], b[:, tile[1]], result[tile])
