@@ -18,7 +18,7 @@ class RandomFeatures(Transformer):
 
     Parameters
     ----------
-    kernel : "rbf", exp(−gamma·|x − y|²), or "arccos", |x|·|y|·(sin θ + (π − θ)·cos θ) / π.
+    kernel : "rbf", exp(−gamma·‖x − y‖²), or "arccos", ‖x‖·‖y‖·(sin θ + (π − θ)·cos θ) / π.
     n_components : the number of features.
     gamma : the inverse bandwidth of "rbf".
     random_state : the seed of the projections.
