@@ -132,7 +132,7 @@ def draw(entries: dict[str, Any], path: Path) -> None:
     """A column for each set: figure 3 as two sections, then figures 4a, 4b and 4c."""
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(5 * len(entries), 15), layout="constrained")
+    figure = Figure(figsize=(5 * len(entries), 17), layout="constrained")
     grid = figure.subplots(5, len(entries), squeeze=False)
     for axes, (name, entry) in zip(grid.T, entries.items(), strict=True):
         _draw_set(axes, TITLES[name], entry)
@@ -149,14 +149,14 @@ def _draw_set(axes: Any, title: str, entry: dict[str, Any]) -> None:
         plot.errorbar([*found], means, spreads, fmt=f"C{colour}o-", label=label, capsize=3)
 
     for depth in range(4):
-        label, usual = f"{depth} hidden layers", _net(sizes, depth)
+        label, usual = f"hidden layers: {depth}", _net(sizes, depth)
         line(dropout, label, {p: _net(sizes, depth, p) for p in sizes["dropouts"]}, depth)
         line(bagging, label, {1: usual} | {n: f"bag{n}/{usual}" for n in (2, 4, 8)}, depth)
         by_width = {n: _net(sizes, depth, width=i) for i, n in enumerate(sizes["widths"])}
         if depth:
             line(width, label, by_width, depth)
         if depth == 1:
-            line(kernels, "1 hidden layer", by_width, depth)
+            line(kernels, "one hidden layer", by_width, depth)
     for colour, kernel in enumerate(("arccos", "rbf"), start=4):
         line(kernels, kernel, {n: f"{kernel}/{n}" for n in sizes["maps"]}, colour)
     kernels.axhline(np.mean(errors["linear/pca"]), color="C0", linestyle="--", label="linear")
@@ -171,7 +171,7 @@ def _draw_set(axes: Any, title: str, entry: dict[str, Any]) -> None:
     labels = ("dropout", "units a layer", "units or random features", "passes", "members")
     for plot, label in zip(axes, labels, strict=True):
         plot.set(xlabel=label, ylabel="error (%)")
-        plot.legend(frameon=False)
+        plot.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
     for plot in (width, kernels, bagging):
         plot.set_xscale("log", base=2)
-    dropout.set_title(title)
+    dropout.set_title(title, pad=44)

@@ -8,6 +8,8 @@
 #define DEFINE_MODULE(name, variable) NB_MODULE(name, variable)
 
 DEFINE_MODULE(FISHERKIT_MODULE, module) {
+  // An interrupted run exits while its threads still hold mixtures, which is no leak.
+  nanobind::set_leak_warnings(false);
   module.def("supported_levels", &fisherkit::supported_levels);
   fisherkit::bind_images(module);
   fisherkit::bind_mixture(module);
