@@ -45,7 +45,7 @@ def write_copy(photo: Path, kind: str, folder: Path) -> Path:
     width, height = image.size
     if kind in ("cropped", "cropped_corner", "all_three"):
         start = 0 if kind == "cropped_corner" else 0.05
-        image = image.crop(np.multiply((start, start, start + 0.9, start + 0.9), image.size * 2))
+        image = image.crop(tuple(np.repeat([start, start + 0.9], 2) * (image.size * 2)))
     if kind in ("resized", "all_three"):
         image = image.resize((width // 2, height // 2), Image.Resampling.LANCZOS)
     path = folder / kind / f"{photo.parent.name}-{photo.stem}.jpg"
