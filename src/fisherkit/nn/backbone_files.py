@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import huggingface_hub
+from huggingface_hub.utils import disable_progress_bars
 
 from fisherkit.errors import InputError
 from fisherkit.runtime.progress import notice_once
@@ -29,7 +30,7 @@ def download(name: str, revision: str | None) -> Path:
     """The folder of a model on the Hugging Face Hub, which is named after its commit."""
     files = [_CONFIG, _PREPROCESSOR, _WEIGHTS, "model.safetensors.index.json"]
     try:
-        with huggingface_hub.utils.disable_progress_bars():
+        with disable_progress_bars():
             folder = huggingface_hub.snapshot_download(
                 name, revision=revision, allow_patterns=files
             )
