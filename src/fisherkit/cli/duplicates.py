@@ -14,7 +14,7 @@ def duplicates(
     *,
     min_score: Annotated[
         float | None,
-        option("S", "Link images that score at least S. [default: 0.5 for Fisher vectors]"),
+        option("S", "Link images that score at least S. [default: 0.4 for Fisher vectors]"),
     ] = None,
     top_k: Annotated[int | None, option("K", "Give only the K largest groups.")] = None,
     report: Report = None,

@@ -44,7 +44,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("fisherkit")
 
-_COPY_SCORE = 0.5
+_COPY_SCORE = 0.4
 _COPY_SCORE_WHEN_REDUCED = 0.9
 _REBUILD = "Leave that out to update the index, or build it anew with --rebuild (`fit` in Python)."
 
@@ -194,7 +194,7 @@ class ImageIndex(ImageModel):
     def duplicates(self, min_score: float | None = None) -> list[list[str]]:
         """Groups of near-copies, largest first: images linked by a score of at least `min_score`.
 
-        By default that is 0.5 for Fisher vectors, and 0.9 for other layers and compressed indexes.
+        By default that is 0.4 for Fisher vectors, and 0.9 for other layers and compressed indexes.
         """
         with self._running():
             return [self.catalogue_.paths(rows) for rows in self._duplicate_rows(min_score)]
