@@ -1,5 +1,6 @@
 """Accuracy, time and memory of the presets: train on `train`, evaluate on the test part."""
 
+import statistics
 from typing import Any
 
 from benchmarks import harness
@@ -39,16 +40,24 @@ def _grid(entries: dict[str, Any], runs: list[str], cell: Any) -> str:
     return table(["`train` with", *(TITLES[name] for name in names)], rows)
 
 
-def _score_and_time(entry: dict[str, Any]) -> str:
-    return f"{entry['score']:.3f} in {entry['train_seconds']:.0f} s"
+def _scores_and_times(entries: dict[str, Any], runs: list[str]) -> str:
+    usual = statistics.mode(entry["cpu"] for entry in entries.values())
+    others = harness.cpus(entry for entry in entries.values() if entry["cpu"] != usual)
+
+    def cell(entry: dict[str, Any]) -> str:
+        mark = "" if entry["cpu"] == usual else " †"
+        return f"{entry['score']:.3f} in {entry['train_seconds']:.0f} s{mark}"
+
+    note = f"CPU: {usual}." + (f" † On {others}." if others else "")
+    return f"{_grid(entries, runs, cell)}\n\n{note}"
 
 
 def headline(entries: dict[str, Any]) -> str:
-    return _grid(entries, ["fast", "default", "accurate"], _score_and_time)
+    return _scores_and_times(entries, ["fast", "default", "accurate"])
 
 
 def scores(entries: dict[str, Any]) -> str:
-    return _grid(entries, list(RUNS), _score_and_time)
+    return _scores_and_times(entries, list(RUNS))
 
 
 def footprint(entries: dict[str, Any]) -> str:

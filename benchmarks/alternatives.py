@@ -1,7 +1,4 @@
-"""fisherkit beside probes on pretrained networks and a small ConvNet trained from scratch.
-
-fisherkit's own figures are those of `benchmarks.accuracy default`, which is run if they are absent.
-"""
+"""fisherkit beside probes on pretrained networks and a small ConvNet trained from scratch."""
 
 import argparse
 import time
@@ -55,15 +52,11 @@ def main() -> None:
 
 
 def _fisherkit(options: argparse.Namespace, name: str) -> dict[str, Any]:
-    accuracy, key = Results("accuracy", options.results), f"default/{name}"
-    if key not in accuracy.entries:
-        accuracy.record(key, harness.train_and_test(options, name))
-    entry = accuracy.entries[key]
+    entry = harness.train_and_test(options, name)
     return {
         "score": entry["score"],
         "train_seconds": entry["train_seconds"],
         "seconds_per_image": entry["test_seconds"] / entry["test"]["n_images"],
-        "measured_at": entry["commit"],
     }
 
 
@@ -93,7 +86,8 @@ def _convnet(options: argparse.Namespace, name: str) -> dict[str, Any]:
     from benchmarks import convnet
 
     training, test = probes.datasets(options, name)
-    seconds, targets = _fisherkit(options, name)["train_seconds"], training.targets()
+    ours = Results("alternatives", options.results).entries.get(f"fisherkit/{name}")
+    seconds, targets = (ours or _fisherkit(options, name))["train_seconds"], training.targets()
     network, epochs = convnet.train(training.samples, targets, seconds)
     started = time.perf_counter()
     scores = convnet.predict(network, test.samples)
@@ -161,9 +155,10 @@ def headline(entries: dict[str, Any]) -> str:
     def size(entry: dict[str, Any]) -> str:
         return f"{(entry['package_bytes'] + entry['weight_bytes']) / 2**20:,.0f} MB"
 
-    return _grid(
+    grid = _grid(
         entries, lambda e: f"{e['score']:.3f} in {e['train_seconds']:.0f} s", ("Install", size)
     )
+    return f"{grid}\n\nCPU: {harness.cpus(entries.values())}."
 
 
 def per_image(entries: dict[str, Any]) -> str:

@@ -87,7 +87,8 @@ def encoding_time(entries: dict[str, Any]) -> str:
     shallow, deep = entries["time"]["shallow"], entries["time"]["deep"]
     return (
         f"From file to vector on one core, a Caltech-101 image takes {deep:.1f} ms, against "
-        f"{shallow:.1f} ms for the shallow encoder: {deep / shallow:.1f} times as long."
+        f"{shallow:.1f} ms for the shallow encoder: {deep / shallow:.1f} times as long. "
+        f"CPU: {entries['time']['cpu']}."
     )
 
 

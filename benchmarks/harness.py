@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -98,9 +99,9 @@ def train_and_test(options: argparse.Namespace, name: str, *arguments: object) -
 
 
 class Results:
-    """`results/NAME.json`: one entry for each measurement, with the commit that it measured.
+    """`results/NAME.json`: one entry for each measurement, with its commit and its CPU.
 
-    Entries are saved as they come, so a benchmark can be run in parts.
+    Entries are saved as they come, so a benchmark can be run in parts. `machine` is the last one's.
     """
 
     def __init__(self, name: str, folder: Path = RESULTS) -> None:
@@ -111,11 +112,11 @@ class Results:
         return json.loads(self.path.read_text())["entries"] if self.path.exists() else {}
 
     def record(self, key: str, values: dict[str, Any]) -> None:
-        entries = self.entries | {key: values | {"commit": _commit()}}
+        machine = _machine()
+        cpu = f"{machine['cpu']} (family {machine['cpu_family']})"
+        entries = self.entries | {key: values | {"commit": _commit(), "cpu": cpu}}
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        self.path.write_text(
-            json.dumps({"machine": _machine(), "entries": entries}, indent=1) + "\n"
-        )
+        self.path.write_text(json.dumps({"machine": machine, "entries": entries}, indent=1) + "\n")
         print(key, json.dumps(values), flush=True)
 
 
@@ -123,6 +124,11 @@ def table(header: list[str], rows: list[list[object]]) -> str:
     """A Markdown table."""
     lines = [header, ["---"] * len(header), *rows]
     return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+
+
+def cpus(entries: Iterable[dict[str, Any]]) -> str:
+    """The CPUs that these entries were measured on."""
+    return " and ".join(sorted({entry["cpu"] for entry in entries}))
 
 
 def _commit() -> str:

@@ -285,7 +285,8 @@ def million_table(entries: dict[str, Any]) -> str:
     header = ["Index", "Bytes a vector", "ms a query, 1,000 at once", "ms a query, alone"]
     return (
         f"{table(header, rows)}\n\nAgainst the faster exact search, the compressed index is "
-        f"{batch:.0f} times as fast in a batch and {single:.0f} times for one query."
+        f"{batch:.0f} times as fast in a batch and {single:.0f} times for one query. "
+        f"CPU: {entry['cpu']}."
     )
 
 

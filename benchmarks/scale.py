@@ -83,20 +83,20 @@ def budget(entries: dict[str, Any]) -> str:
     ]
     ratio = large["train_seconds"] / small["train_seconds"]
     header = ["Files", "Head chosen", "Test accuracy", "Training time", "Peak resident memory"]
-    return f"{table(header, rows)}\n\nTen times the files took {ratio:.1f} times as long."
+    growth = f"Ten times the files took {ratio:.1f} times as long."
+    return f"{table(header, rows)}\n\n{growth} CPU: {harness.cpus([small, large])}."
 
 
 def paper_size(entries: dict[str, Any]) -> str:
-    if "paper-hybrid" not in entries:
-        return "Not measured yet."
     entry = entries["paper-hybrid"]
     row = [
         f"{entry['score']:.4f}",
         f"{entry['train_seconds'] / 60:.1f} min",
         f"{entry['peak_bytes'] / 2**30:.1f} GB",
         f"{entry['model_bytes'] / 2**30:.2f} GB",
+        entry["cpu"],
     ]
-    return table(["Top-1", "Training time", "Peak resident memory", "Model file"], [row])
+    return table(["Top-1", "Training time", "Peak resident memory", "Model file", "CPU"], [row])
 
 
 def projection(entries: dict[str, Any]) -> str:
@@ -117,7 +117,7 @@ def projection(entries: dict[str, Any]) -> str:
         "Measured, an image on one core",
         *(f"Projected, {n:,} cores" for n in CORES),
     ]
-    return table(header, rows)
+    return f"{table(header, rows)}\n\nCPU: {rates['cpu']}."
 
 
 if __name__ == "__main__":

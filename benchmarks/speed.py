@@ -5,7 +5,7 @@ import os
 from importlib import import_module
 from typing import Any
 
-from benchmarks.harness import Results, parser, table
+from benchmarks.harness import Results, cpus, parser, table
 
 Entries = dict[str, Any]
 
@@ -159,8 +159,11 @@ def machine(entries: Entries) -> str:
     found = json.loads(Results("speed").path.read_text())["machine"]
     versions = found["versions"] | {"VLFeat": next(iter(entries.values()))["vlfeat"]}
     listed = ", ".join(f"{name} {version}" for name, version in versions.items())
-    cpu = f"{found['cpu']} (family {found['cpu_family']}), {found['cores']} cores"
-    return f"{cpu}; Python {found['python']}, {listed}."
+    used = "; ".join(
+        f"{title} on {cpus(entry for key, entry in entries.items() if key.startswith(level))}"
+        for level, title in _LEVELS.items()
+    )
+    return f"{used}. Python {found['python']}, {listed}."
 
 
 def _races(entries: Entries, level: str) -> str:
