@@ -1,0 +1,21 @@
+import re
+
+import pytest
+
+from benchmarks import render
+from fisherkit.settings import Settings
+
+
+@pytest.mark.parametrize("page", render.pages(), ids=lambda page: page.name)
+def test_figures_are_those_of_the_committed_results(page):
+    assert render.rendered(page.read_text()) == page.read_text()
+
+
+def test_the_page_of_settings_lists_each_with_its_default():
+    text = (render.ROOT / "docs" / "settings.md").read_text()
+    rows = [line.split(" | ") for line in text.splitlines() if line.startswith("| `")]
+    shown = {key: row[1] for row in rows for key in re.findall(r"`(\w+)`", row[0])}
+    assert set(shown) == set(Settings.model_fields)
+    for key, default in Settings().model_dump().items():
+        if default is not None:
+            assert getattr(Settings(**{key: shown[key]}), key) == default, key
