@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 import fisherkit as fk
+from fisherkit.data.samples import as_samples
 from fisherkit.encoding.channel import FisherChannel
 from fisherkit.models import features, recipes
 from fisherkit.runtime.context import using
@@ -111,6 +112,8 @@ def test_pursuit_chooses_the_same_with_a_cache(classifier, monkeypatch, encoding
 def test_damaged_files_are_computed_again(classifier, paths, encodings, tmp_path, caplog):
     expected = classifier().fit(paths, LABELS).predict_proba(paths)
     shard = min((tmp_path / "cache").rglob("*.shard"), key=lambda path: path.stat().st_size)
+    names = {sample.digest(): sample.name for sample in as_samples(paths)}
+    lost = [names[digest.tobytes()] for digest in TensorFile(shard).read("digests")]
     places = dict.fromkeys((tmp_path / "cache" / "checkpoints").iterdir(), -1)
     for path, place in (places | {shard: TensorFile(shard).offset("vectors")}).items():
         content = bytearray(path.read_bytes())
@@ -118,7 +121,8 @@ def test_damaged_files_are_computed_again(classifier, paths, encodings, tmp_path
         path.write_bytes(content)
     encodings.take()
     assert_array_equal(classifier().fit(paths, LABELS).predict_proba(paths), expected)
-    assert len(encodings.take()) == 1  # in so small a set, a shard holds one image
+    assert len(lost) == 1  # in so small a set, a shard holds one image
+    assert encodings.take() == lost
     assert "are damaged" in caplog.text
 
 

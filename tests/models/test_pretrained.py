@@ -101,8 +101,8 @@ def test_one_batched_pass_serves_the_tokens_and_the_pooled_vector(folders, passe
     encoder = fk.ImageEncoder(features=["sift", name], settings=TINY | {"fuse": name}).fit(IMAGES)
     assert list(encoder.extractor_.blocks) == ["sift", f"{name}/tokens", f"{name}/pooled"]
     passes.clear()
-    encoder.transform(IMAGES)
-    assert sorted(passes) == [2, 16]
+    encoder.set_params(n_jobs=1).transform(IMAGES)
+    assert passes == [16, 2]
 
 
 def test_cached_vectors_outlive_the_fisher_settings(folders, passes, tmp_path):
