@@ -23,6 +23,14 @@ def test_log_gets_occasional_lines_with_the_time_left(capsys, monkeypatch):
     )
 
 
+def test_work_that_ends_before_its_first_line_gets_none(capsys, monkeypatch):
+    clock = iter(range(0, 999, 60))
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=clock.__next__))
+    with using(progress=True), track("Whitening", 1024) as advance:
+        advance(1024)
+    assert capsys.readouterr() == ("", "")
+
+
 def test_silent_by_default_and_within_tasks(capsys, monkeypatch):
     monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", 0)
     count_to_four()

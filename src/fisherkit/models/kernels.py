@@ -74,10 +74,7 @@ class KernelSearch:
 
     def gram(self, weights: Weights, rows: IntArray | None = None) -> FloatArray:
         """The weighted sum of the blocks' matrices; of the given `rows` if `is_exact`."""
-        for name in weights:
-            if name not in self._grams:
-                vectors = WeightedBlocks(self._data.train_views[0], {name: 1.0})
-                self._grams[name] = gram_of(vectors, self._rows)
+        self._compute_grams(weights)
         is_all = rows is None or len(rows) == len(self._rows)
         n = len(self._rows) if rows is None else len(rows)
         total = np.zeros((n, n), np.float32)
@@ -107,6 +104,8 @@ class KernelSearch:
         free = [name for name in blocks if name != COLOUR or fixed_colour is None]
         # Of two blocks, one's share settles the other's.
         turns = free[1:] if len(free) < 3 else [*reversed(free), *free[1:]]
+        if turns:  # first, or their time would pass for that of every turn
+            self._compute_grams(weights)
         with track("Choosing weights", len(turns) + 1) as advance:
             for name in turns:
                 weights = self._improve_share(weights, name, free, C)
@@ -114,6 +113,12 @@ class KernelSearch:
             if self._settings.C is None:
                 C = climb(_C_VALUES, _C_VALUES.index(C), lambda C: self.held_out(weights, C).loss)
         return {name: weights[name] for name in blocks if name in weights}, C
+
+    def _compute_grams(self, weights: Weights) -> None:
+        for name in weights:
+            if name not in self._grams:
+                vectors = WeightedBlocks(self._data.train_views[0], {name: 1.0})
+                self._grams[name] = gram_of(vectors, self._rows)
 
     def _improve_share(self, weights: Weights, name: str, free: list[str], C: float) -> Weights:
         room = sum(weights.get(each, 0) for each in free)

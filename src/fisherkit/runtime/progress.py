@@ -120,6 +120,8 @@ def _lines(description: str, total: int | None) -> Iterator[Callable[[int], None
             now = time.monotonic()
             if done == 0 or now - last_line < _SECONDS_BETWEEN_LINES:
                 return
+            if done == total and last_line == started:  # or each batch of a loop would get one
+                return
             last_line = now
             line = f"{description}: {done:,}"
             if total is not None:
