@@ -15,12 +15,13 @@ from benchmarks import harness
 from fisherkit.data.samples import as_samples
 from fisherkit.encoding.em import fit_mixture
 from fisherkit.models.devices import open_device, running
-from fisherkit.models.extractor import ORIGINAL, SAMPLES_PER_TASK, Extractor, Task
+from fisherkit.models.extractor import ORIGINAL, Extractor, Task
 from fisherkit.runtime.context import current
 from fisherkit.runtime.matrices import spans
 
 PIXELS = 100_000
 REPEATS = 3
+COMPARED = 32  # images whose vectors are checked against the kernels'
 ENCODERS = {
     "kernels-one-thread": "CPU kernels, one thread",
     "kernels": "CPU kernels, all threads",
@@ -113,19 +114,16 @@ def plain_pytorch(extractor: Extractor, device: Any) -> Callable[[np.ndarray], l
 
 
 def encode_all(extractor: Extractor, images: list[Any], **options: Any) -> list[np.ndarray]:
-    """The pass that training makes over its images. Returns the first task's vectors."""
+    """The pass that training makes over its images. Returns the first `COMPARED` vectors."""
     samples, outputs = as_samples(images), extractor.outputs([ORIGINAL])
     rows = np.arange(len(samples))
-    tasks = (
-        Task(rows[span], list(samples[span]), np.full(len(rows[span]), -1), outputs)
-        for span in spans(len(samples), SAMPLES_PER_TASK)
-    )
     with running(**options):
-        results = extractor.encode(tasks, samples)
-        first = next(results)
-        for _ in results:
-            pass
-    return list(first.vectors.values())
+        tasks = (
+            Task(rows[span], list(samples[span]), np.full(len(rows[span]), -1), outputs)
+            for span in spans(len(samples), extractor.task_size(len(samples)))
+        )
+        first = [each for each in extractor.encode(tasks, samples) if each.rows[0] < COMPARED]
+    return [np.vstack([each.vectors[output] for each in first])[:COMPARED] for output in outputs]
 
 
 def timed(function: Callable[[], Any], repeats: int = REPEATS) -> tuple[list[float], Any]:
@@ -156,15 +154,12 @@ def measure_encoding(
         Image.fromarray(image).save(file, quality=90)
 
     def one_by_one(images: list[Any]) -> list[np.ndarray]:
-        vectors = [plain(image) for image in images][:SAMPLES_PER_TASK]
+        vectors = [plain(image) for image in images][:COMPARED]
         return [np.stack(each) for each in zip(*vectors, strict=True)]
 
     # The inputs are repeated, so that each run takes a second or more.
     runs: dict[str, tuple[Callable[[list[Any]], Any], list[Any]]] = {
-        "kernels-one-thread": (
-            lambda x: encode_all(extractor, x, jobs=1),
-            images[:SAMPLES_PER_TASK],
-        ),
+        "kernels-one-thread": (lambda x: encode_all(extractor, x, jobs=1), images[:COMPARED]),
         "kernels": (lambda x: encode_all(extractor, x), 4 * images),
         "plain": (one_by_one, images),
         "cuda": (lambda x: encode_all(extractor, x, device=device), 24 * images),
