@@ -1,21 +1,24 @@
 """What `--finetune` gains over the same model with only its head trained as long, by size."""
 
 import argparse
-import time
-from concurrent.futures import ProcessPoolExecutor
+import sys
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from dataclasses import asdict, replace
 from itertools import product
 from multiprocessing import get_context
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import numpy as np
+from sklearn.model_selection import train_test_split
 
 import fisherkit as fk
 from benchmarks import harness
 
 SETS = {"caltech101": "test", "imagenette": "val"}
 SIZES = (16, 64, 256)
+HELD_OUT = 0.2  # of the training part, for validation
 # The layers that each kind of fine-tuning leaves frozen.
 FROZEN = {"head": ("whitening", "mixture", "pca"), "all": ()}
 UNTUNED: dict[str, dict[str, Any]] = {
@@ -25,44 +28,61 @@ UNTUNED: dict[str, dict[str, Any]] = {
 COLUMNS = {"svm": "Linear SVM", "greedy": "Greedy", "head": "Head only", "all": "`--finetune`"}
 
 
+def measure_row(options: argparse.Namespace, name: str, size: int) -> dict[str, Any]:
+    """The entry of one set and size. Its models share a cache, so their times would say nothing."""
+    found = {kind: measure(options, name, size, kind) for kind in COLUMNS}
+    gains = found["all"][1] - found["head"][1]
+    return {
+        "set": name,
+        "size": size,
+        "seed": options.seed,
+        "gain": gains.mean(),
+        "standard_error": gains.std(ddof=1) / np.sqrt(len(gains)),
+        **{kind: entry for kind, (entry, _) in found.items()},
+    }
+
+
 def measure(options: argparse.Namespace, name: str, size: int, kind: str) -> tuple[Any, np.ndarray]:
     """One model's entry, and each test image's term of its score."""
     import torch
 
     from fisherkit.nn import tuning
 
-    training, test = (
+    labelled, test = (
         sorted((options.data / name / part).glob("*/*")) for part in ("train", SETS[name])
+    )
+    training, held = train_test_split(
+        labelled, test_size=HELD_OUT, stratify=_labels(labelled), random_state=options.seed
     )
     model = fk.ImageClassifier(
         n_components=size,
         random_state=options.seed,
         n_jobs=options.jobs,
         device=options.device,
+        cache=options.work / f"finetune-{name}-{size}",
         **UNTUNED.get(kind, {"finetune": True}),
     )
     regime = replace(tuning.REGIME, **dict.fromkeys(FROZEN.get(kind, ()), 0))
-    started = time.perf_counter()
     with mock.patch.object(tuning, "REGIME", regime):
-        model.fit(training, [path.parent.name for path in training])
-    seconds = time.perf_counter() - started
+        model.fit(training, _labels(training), validation=(held, _labels(held)))
 
-    labels = np.array([path.parent.name for path in test])
+    labels = _labels(test)
     _, classes, counts = np.unique(labels, return_inverse=True, return_counts=True)
     is_by_class = harness.METRICS[name] == "mean_class_accuracy"
     weights = len(labels) / (len(counts) * counts[classes]) if is_by_class else 1.0
     terms = weights * (model.predict(test) == labels)
-    entry = {
-        "score": terms.mean(),
-        "seconds": round(seconds, 1),
-        **model.summary_.get("finetuning", {}),
-    }
+    entry = {"score": terms.mean(), **model.summary_.get("finetuning", {})}
     if kind in FROZEN:
         entry["regime"] = asdict(regime)
     entry["device"] = (
         "CPU" if options.device == "cpu" else torch.cuda.get_device_name(options.device)
     )
+    print(name, size, kind, entry, file=sys.stderr, flush=True)
     return entry, terms
+
+
+def _labels(paths: list[Path]) -> np.ndarray:
+    return np.array([path.parent.name for path in paths])
 
 
 def gain_table(entries: dict[str, Any]) -> str:
@@ -88,33 +108,17 @@ def main() -> None:
     parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
     parser.add_argument("--sizes", nargs="+", type=int, default=SIZES)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--processes", type=int, default=1, help="models trained at once")
-    parser.add_argument("--jobs", type=int, help="threads for each model")
+    parser.add_argument("--processes", type=int, default=1, help="rows measured at once")
+    parser.add_argument("--jobs", type=int, help="threads for each row")
     options = parser.parse_args()
-    results, cases = (
-        harness.Results("finetune", options.results),
-        list(product(options.sets, options.sizes)),
-    )
+    results = harness.Results("finetune", options.results)
     with ProcessPoolExecutor(
         options.processes, get_context("spawn"), max_tasks_per_child=1
     ) as pool:
-        runs = {
-            (case, kind): pool.submit(measure, options, *case, kind)
-            for case, kind in product(cases, reversed(COLUMNS))
-        }
-        for name, size in cases:
-            found = {kind: runs[(name, size), kind].result() for kind in COLUMNS}
-            gains = found["all"][1] - found["head"][1]
-            entry = {
-                "set": name,
-                "size": size,
-                "seed": options.seed,
-                "gain": gains.mean(),
-                "standard_error": gains.std(ddof=1) / np.sqrt(len(gains)),
-            }
-            results.record(
-                f"{name}-{size}", entry | {kind: each[0] for kind, each in found.items()}
-            )
+        cases = product(options.sets, options.sizes)
+        for row in as_completed(pool.submit(measure_row, options, *case) for case in cases):
+            entry = row.result()
+            results.record(f"{entry['set']}-{entry['size']}", entry)
 
 
 if __name__ == "__main__":

@@ -119,7 +119,7 @@ class Settings(BaseModel):
     fuse: str | None = None
     token_components: Count = 32
     finetune: bool = False
-    finetune_epochs: Count = 10
+    finetune_epochs: Count = 4
 
     @field_validator("*", mode="before")
     @classmethod

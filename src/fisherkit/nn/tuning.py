@@ -49,7 +49,7 @@ class Regime:
     mixture: float = 0.01
     pca: float = 0.02
     batch_size: int = 64
-    patches: int = 2048  # drawn anew from each sample in each epoch
+    patches: int = 512  # drawn anew from each sample in each epoch
     dropout: float = 0.3  # of the Fisher vector
     sharpness: float = 1.0
     smoothing: float = 1e-4
