@@ -98,9 +98,8 @@ def test_the_network_is_the_model_before_and_after_its_steps(cuda, head):
     matrix = np.where(np.array(labels)[:, None] == model.classes_, 1, -1)
     with model.set_params(device=cuda)._running(), tuning.tuning():
         tuner = tuning.Tuner(network, tuning.Regime(0.05, 0.05, 0.05, 0.05), 4, 0, 100_000)
-        examples = [tuner.example(scene, np.random.default_rng(0)) for scene in scenes]
         for _ in range(2):
-            tuner.step(examples, (matrix, False, None))
+            tuner.step([lambda scene=scene: scene for scene in scenes], (matrix, False, None))
     channels, whitening, _ = exported = network.export()
     assert np.allclose(on_tensors(), on_kernels(*exported), atol=0.02)
     assert not np.allclose(whitening.components_, branch.reduction.components_)

@@ -5,9 +5,9 @@ up to that epoch on all training rows, so that the held-out ones are not lost to
 """
 
 import logging
-from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 
@@ -32,17 +32,13 @@ from fisherkit.models.selection import refit, try_heads
 from fisherkit.models.training import Trained, name_layers, summarise
 from fisherkit.models.validation import HeldOut
 from fisherkit.runtime.checkpoints import remember
-from fisherkit.runtime.executors import thread_map
-from fisherkit.runtime.matrices import spans
 from fisherkit.runtime.progress import notice_once, track
 
 if TYPE_CHECKING:
-    from fisherkit.nn.tuning import Example, Regime, Tuner
+    from fisherkit.nn.tuning import Regime
     from fisherkit.settings import Settings
 
 logger = logging.getLogger("fisherkit")
-
-_SAMPLES_PER_TASK = 4
 
 Model = tuple[Extractor, Branch]
 
@@ -136,29 +132,22 @@ class Tuning:
         weights = training_weights(targets, settings.class_weight)
         weights = None if weights is None else weights / (weights.mean() or 1)
         for epoch in range(settings.finetune_epochs):
-            batches = [each for _, each in epochs.batches(epoch * n_steps, (epoch + 1) * n_steps)]
-            examples = self._examples(tuner, rows[np.concatenate(batches)], epoch)
             with track(f"Fine-tuning, epoch {epoch + 1}", len(rows)) as advance:
-                for batch in batches:
+                for _, batch in epochs.batches(epoch * n_steps, (epoch + 1) * n_steps):
                     shares = None if weights is None else weights[batch]
                     labels = targets.matrix[batch], targets.multilabel, shares
-                    tuner.step(list(islice(examples, len(batch))), labels)
+                    tuner.step([partial(self._scene, row, epoch) for row in rows[batch]], labels)
                     advance(len(batch))
             channels, whitening, heads = network.export()
             tuned = Branch(branch.weights, whitening, tuple(heads))
             yield Extractor(extractor.preparer, tuple(channels)), tuned
 
-    def _examples(self, tuner: "Tuner", rows: IntArray, epoch: int) -> "Iterator[Example]":
-        """One training view of each row, read ahead on the run's threads."""
+    def _scene(self, row: int, epoch: int) -> Scene:
+        """One of a row's training views."""
         prepared, views = self.prepared, list(chain(*self.prepared.train_views))
-
-        def example(row: int) -> "Example":
-            rng = np.random.default_rng([self.trainer.settings.seed, epoch, row])
-            content = prepared.extractor.preparer.prepare(prepared.samples[row])
-            return tuner.example(Scene(apply_view(content, views[rng.integers(len(views))])), rng)
-
-        tasks = (rows[span].tolist() for span in spans(len(rows), _SAMPLES_PER_TASK))
-        return chain.from_iterable(thread_map(lambda task: [*map(example, task)], tasks))
+        rng = np.random.default_rng([self.trainer.settings.seed, epoch, row])
+        content = prepared.extractor.preparer.prepare(prepared.samples[row])
+        return Scene(apply_view(content, views[rng.integers(len(views))]))
 
     def _validate(self, model: Model, rows: IntArray) -> HeldOut:
         """On the path that predictions take, so that the very model to be saved is judged."""

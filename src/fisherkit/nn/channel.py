@@ -57,8 +57,15 @@ class Bags(NamedTuple):
             *(each if each is None else each.to(device, non_blocking=True) for each in self)
         )
 
-    def subset(self, rows: slice) -> "Bags":
-        return Bags(*(each if each is None else each[rows] for each in self))
+    def subset(self, index: Any) -> "Bags":
+        return Bags(*(each if each is None else each[index] for each in self))
+
+    def drawn(self, count: int, generator: torch.Generator) -> "Bags":
+        """A random choice of at most `count` patches of each bag, usable ones first."""
+        (n, width), device = self.usable.shape, self.usable.device
+        priorities = torch.rand((n, width), generator=generator, device=device) + self.usable
+        kept = priorities.topk(min(count, width), dim=1).indices
+        return self.subset((torch.arange(n, device=device)[:, None], kept))
 
 
 def is_dense(channel: FisherChannel) -> bool:

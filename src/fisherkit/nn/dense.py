@@ -50,20 +50,12 @@ class Canvas:
 class Pyramid:
     """The levels of a canvas on the device, and the patches of a grid on them.
 
-    With `most`, a picture with more patches keeps a random choice of so many.
-
     Attributes:
         positions: (B, N, 3), as in `Strip`.
         usable: (B, N), false for padding and outside a mask.
     """
 
-    def __init__(
-        self,
-        canvas: Canvas,
-        grid: PatchGrid,
-        most: int | None = None,
-        generator: torch.Generator | None = None,
-    ) -> None:
+    def __init__(self, canvas: Canvas, grid: PatchGrid) -> None:
         self._grid, self._device, self._n_bands = grid, canvas.device, canvas.n_bands
         self._pitch = math.gcd(grid.step, grid.cell)
         own = [[size, *grid.level_sizes(*size)] for size in canvas.sizes]
@@ -80,8 +72,6 @@ class Pyramid:
         if canvas.planes.shape[1] > self._n_bands:
             cells = (self._cell_means(level[:, -1:]) for level in self._levels)
             self.usable &= self._gather(cells).mean(dim=1) > 0.5
-        if most is not None and most < self.usable.shape[1]:
-            self._keep(most, generator)
 
     def describe(self, descriptor: GridDescriptor) -> Tensor:
         """(B, N, length), finest scale first and each scale in reading order."""
@@ -122,13 +112,6 @@ class Pyramid:
         rows = firsts[:, None] + (top[:, None] + steps) // pitch * row_strides[:, None]
         across = (left[:, None] + steps) // pitch * column_strides[:, None]
         self._cells = (rows[:, :, None] + across[:, None]).flatten(1, 2)  # (B, 16, N)
-
-    def _keep(self, most: int, generator: torch.Generator | None) -> None:
-        draws = torch.rand(self.usable.shape, generator=generator, device=self._device)
-        kept = (draws + self.usable).topk(most, dim=1).indices.sort(dim=1).values
-        self.usable = self.usable.gather(1, kept)
-        self.positions = self.positions.take_along_dim(kept[:, :, None], dim=1)
-        self._cells = self._cells.take_along_dim(kept[:, None], dim=2)
 
     def _map_shape(self, level: Tensor) -> list[int]:
         return [(side - self._grid.cell) // self._pitch + 1 for side in level.shape[2:]]

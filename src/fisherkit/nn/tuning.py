@@ -2,11 +2,11 @@
 
 import copy
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,8 +16,6 @@ from torch.nn.utils.parametrize import register_parametrization
 from torch.utils.checkpoint import checkpoint
 
 from fisherkit.arrays import FloatArray, IntArray
-from fisherkit.data.samples import Picture
-from fisherkit.descriptors.patches import Patches
 from fisherkit.descriptors.scenes import Scene
 from fisherkit.encoding.channel import FisherChannel, draw_patches
 from fisherkit.encoding.whitening import Whitening
@@ -28,12 +26,18 @@ from fisherkit.nn.channel import Bags, ChannelTwin, centred_patches, is_dense
 from fisherkit.nn.dense import Canvas, Pyramid
 from fisherkit.nn.descent import cross_entropy, dropped, logits_of
 from fisherkit.nn.encoding import batches_within, largest_tensor, picture_shapes, values_per_patch
-from fisherkit.nn.transfer import download
+from fisherkit.nn.transfer import download, upload
 from fisherkit.runtime.context import current
+from fisherkit.runtime.executors import thread_map
+from fisherkit.runtime.matrices import spans
 
 _MOST_PIXELS = 1_000_000
 _WARM_UP = 0.05  # of the steps
 _SHRINKAGE = 0.01  # of the mean variance, so that the PCA's steps do not blow up empty directions
+_SHARPNESSES = np.geomspace(1, 0.01, 50).tolist()
+
+# The last arguments of `cross_entropy`.
+Labels = tuple[IntArray, bool, FloatArray | None]
 
 
 @dataclass(frozen=True)
@@ -45,24 +49,17 @@ class Regime:
     """
 
     head: float = 0.003
-    whitening: float = 0.003
+    whitening: float = 0.005
     mixture: float = 0.01
     pca: float = 0.02
     batch_size: int = 64
     patches: int = 512  # drawn anew from each sample in each epoch
-    dropout: float = 0.3  # of the Fisher vector
-    sharpness: float = 1.0
+    dropout: float = 0.2  # of the Fisher vector
+    least_loss: float = 0.25  # the scores are softened until the greedy model's loss is this
     smoothing: float = 1e-4
 
 
 REGIME = Regime()
-
-
-class Example(NamedTuple):
-    """The `patches` of the channels that the host describes, and the `picture` for the others."""
-
-    picture: Picture | None
-    patches: dict[int, Patches]
 
 
 class Network(torch.nn.Module):
@@ -93,10 +90,14 @@ class Network(torch.nn.Module):
 
     def vectors(self, bags: Sequence[Bags]) -> Tensor:
         """The weighted blocks (B, d), from each channel's bags."""
+        return self.weighted([twin(each) for twin, each in zip(self.twins, bags, strict=True)])
+
+    def weighted(self, vectors: Sequence[Tensor]) -> Tensor:
+        """The weighted blocks (B, d), from each channel's vectors."""
         blocks: dict[str, Tensor] = {}
-        for twin, each in zip(self.twins, bags, strict=True):
+        for twin, each in zip(self.twins, vectors, strict=True):
             widths = twin.channel.blocks
-            blocks.update(zip(widths, twin(each).split([*widths.values()], dim=1), strict=True))
+            blocks.update(zip(widths, each.split([*widths.values()], dim=1), strict=True))
         return torch.cat([blocks[name] * math.sqrt(w) for name, w in self._weights.items()], dim=1)
 
     def forward(
@@ -134,73 +135,73 @@ class Tuner:
         self._describes = current().accelerator is not None and is_bounded
         self._network, self._regime, self._n_steps = network.to(self._device), regime, n_steps
         self._generator = torch.Generator(self._device).manual_seed(seed)
+        self._rng = np.random.default_rng(seed)
         self._optimiser: Any = None
         self._most = largest_tensor(self._device)
 
-    def example(self, scene: Scene, rng: np.random.Generator) -> Example:
-        """The host's part of the work on a scene. Any thread may call it."""
-        draw = partial(draw_patches, count=self._regime.patches, rng=rng)
-        patches = {
-            number: centred_patches(twin.channel, scene, draw)
-            for number, twin in enumerate(self._network.twins)
-            if not (self._describes and is_dense(twin.channel))
-        }
-        return Example(scene.picture if len(patches) < len(self._network.twins) else None, patches)
-
-    def step(
-        self, examples: Sequence[Example], labels: tuple[IntArray, bool, FloatArray | None]
-    ) -> None:
-        """One step on a batch. `labels` are the last arguments of `cross_entropy`."""
-        self.descend(self._bags(examples), labels)
-
-    def descend(self, bags: list[Bags], labels: tuple[IntArray, bool, FloatArray | None]) -> None:
-        """`step`, on each channel's bags."""
+    def step(self, scenes: Sequence[Callable[[], Scene]], labels: Labels) -> None:
+        """One step on a batch, whose scenes are made on the run's threads."""
         network, regime = self._network, self._regime
+        bags, exact = self._inputs(scenes)
         if self._optimiser is None:
-            self._start(bags)
-        widest = max(values_per_patch(twin.channel) for twin in network.twins)
-        size = max(1, self._most // (widest * max(each.usable.shape[1] for each in bags)))
-        if size >= len(labels[0]):
-            vectors = network.vectors(bags)
-        else:
-            # Each part's posteriors are computed again for its gradient, rather than all kept.
-            parts = (
-                [each.subset(slice(i, i + size)) for each in bags]
-                for i in range(0, len(labels[0]), size)
-            )
-            vectors = torch.cat(
-                [checkpoint(network.vectors, each, use_reentrant=False) for each in parts]
-            )
-        scores = network(vectors, regime.dropout, self._generator)
-        torch.autograd.backward(
-            [cross_entropy(regime.sharpness * each, *labels) for each in scores]
-        )
+            self._start(bags, exact, labels)
+        parts = self._parts(network.twins, bags)
+        # With several parts, their posteriors are computed again for the gradient, not all kept.
+        encode = partial(checkpoint, network.vectors, use_reentrant=False)
+        rough = torch.cat([*map(encode, parts)]) if len(parts) > 1 else network.vectors(bags)
+        # The values are exact and only the gradient comes from the draw: a model that learns on
+        # the vectors of a few patches does worse on those of whole images.
+        scores = network(exact + (rough - rough.detach()), regime.dropout, self._generator)
+        torch.autograd.backward([cross_entropy(self._sharpness * each, *labels) for each in scores])
         self._optimiser.step()
         self._optimiser.zero_grad()
         self._schedule.step()
 
     @torch.no_grad()
-    def _bags(self, examples: Sequence[Example]) -> list[Bags]:
-        twins, device = self._network.twins, self._device
-        found: dict[int, list[Bags]] = {}
-        pictures = [example.picture for example in examples if example.picture is not None]
-        for rows in batches_within(self._most, picture_shapes(pictures)):
-            canvas = Canvas([pictures[row] for row in rows], device)
-            levels = cache(
-                partial(Pyramid, canvas, most=self._regime.patches, generator=self._generator)
-            )
-            for number, twin in enumerate(twins):
-                if number not in examples[0].patches:
-                    bags = twin.bags(levels(twin.channel.descriptor.grid))
-                    found.setdefault(number, []).append(bags)
-        for number in examples[0].patches:
-            patches = [example.patches[number] for example in examples]
-            found[number] = [Bags.padded(patches, device).to(device)]
-        return [Bags.joined(found[number]) for number in range(len(twins))]
+    def _inputs(self, scenes: Sequence[Callable[[], Scene]]) -> tuple[list[Bags], Tensor]:
+        """A draw of each channel's patches, and the weighted blocks (B, d) of all patches."""
+        twins, device, count = self._network.twins, self._device, self._regime.patches
+        on_host = {
+            twin: twin.to_channel()
+            for twin in twins
+            if not (self._describes and is_dense(twin.channel))
+        }
+        on_device = [twin for twin in twins if twin not in on_host]
 
-    def _start(self, bags: list[Bags]) -> None:
-        """Make the optimiser. The first batch gives the units of the PCA's steps."""
+        def describe(task: tuple[Callable[[], Scene], np.random.Generator]) -> tuple[Any, Any]:
+            scene, draw = task[0](), partial(draw_patches, count=count, rng=task[1])
+            return scene.picture if on_device else None, [
+                (centred_patches(channel, scene, draw), channel.encode([scene])[0])
+                for channel in on_host.values()
+            ]
+
+        tasks = zip(scenes, self._rng.spawn(len(scenes)), strict=True)
+        pictures, described = zip(*thread_map(describe, tasks), strict=True)
+        found: dict[Any, list[tuple[Bags, Tensor]]] = {twin: [] for twin in twins}
+        for twin, each in zip(on_host, zip(*described, strict=True), strict=True):
+            patches, vectors = zip(*each, strict=True)
+            drawn = Bags.padded(patches, device).to(device)
+            found[twin].append((drawn, upload(np.stack(vectors), device)))
+        for rows in batches_within(self._most, picture_shapes(pictures)) if on_device else ():
+            levels = cache(partial(Pyramid, Canvas([pictures[row] for row in rows], device)))
+            for twin in on_device:
+                whole = twin.bags(levels(twin.channel.descriptor.grid))
+                for (part,) in self._parts([twin], [whole]):
+                    found[twin].append((part.drawn(count, self._generator), twin(part)))
+        bags = [Bags.joined([drawn for drawn, _ in each]) for each in found.values()]
+        exact = [torch.cat([vectors for _, vectors in each]) for each in found.values()]
+        return bags, self._network.weighted(exact)
+
+    def _parts(self, twins: Iterable[Any], bags: list[Bags]) -> list[list[Bags]]:
+        """A batch in pieces whose tensors fit the device."""
+        widest = max(values_per_patch(twin.channel) for twin in twins)
+        size = max(1, self._most // (widest * max(each.usable.shape[1] for each in bags)))
+        return [[each.subset(span) for each in bags] for span in spans(len(bags[0].usable), size)]
+
+    def _start(self, bags: list[Bags], vectors: Tensor, labels: Labels) -> None:
+        """Make the optimiser. The first batch gives the sharpness, and the PCA's units."""
         network, regime = self._network, self._regime
+        self._sharpness = _sharpness(network(vectors)[0].detach(), labels, regime.least_loss)
         rates = [(network.axes, regime.whitening * _typical(network.axes))]
         for matrices, biases in zip(network.matrices, network.biases, strict=True):
             for matrix, bias in zip(matrices, biases, strict=True):
@@ -252,6 +253,15 @@ def tuning() -> Iterator[None]:
             yield
     finally:
         torch.set_num_threads(threads)
+
+
+def _sharpness(scores: Tensor, labels: Labels, least_loss: float) -> float:
+    """The largest factor on the scores that leaves a loss to learn from.
+
+    The greedy model has nearly none on its own training images, and so no gradient.
+    """
+    soft = (each for each in _SHARPNESSES if cross_entropy(each * scores, *labels) >= least_loss)
+    return next(soft, 1.0)
 
 
 def _parameter(values: FloatArray) -> Parameter:
