@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from scipy.spatial.distance import cdist
 
 import fisherkit as fk
 from fisherkit.cli import main
@@ -14,8 +15,9 @@ from fisherkit.descriptors.scenes import Scene
 from fisherkit.models.blocks import WeightedBlocks
 from fisherkit.models.extractor import Extractor
 from fisherkit.models.features import stream_features
-from fisherkit.nn import tuning
-from fisherkit.nn.channel import Bags, centred_patches
+from fisherkit.nn import feeding, tuning
+from fisherkit.nn.channel import Bags, ChannelTwin, centred_patches
+from fisherkit.runtime.context import current
 from tests import synthetic
 from tests.backbones import save_backbone
 
@@ -111,10 +113,36 @@ def test_the_network_is_the_model_before_and_after_its_steps(cuda, head):
     assert np.array_equal(on_kernels(extractor.channels, branch.reduction, branch.heads), before)
 
 
+@pytest.mark.parametrize("max_pixels", [None, 100_000], ids=["kernels", "tensors"])
+def test_a_step_reads_exact_vectors_however_few_patches_it_draws(cuda, max_pixels):
+    images, _ = synthetic.textures(2)
+    encoder = fk.ImageEncoder(settings=synthetic.TINY).fit(images)
+    channels = encoder.extractor_.channels
+    scenes = [Scene(encoder.extractor_.preparer.prepare(each)) for each in as_samples(images)]
+    with encoder.set_params(device=cuda)._running():
+        device = torch.device(current().device)
+        twins = [ChannelTwin(channel).to(device) for channel in channels]
+        feeder = feeding.Feeder(twins, 5, torch.Generator(device), max_pixels)
+        found = feeder.read([lambda scene=scene: scene for scene in scenes])
+    for channel, bags, vectors in zip(channels, *found, strict=True):
+        assert (channel.encode(scenes) * vectors.cpu().numpy()).sum(axis=1).min() > 0.999
+        assert bags.usable.shape == (len(images), 5) and bags.usable.all()
+        own = centred_patches(channel, scenes[-1]).descriptors
+        assert cdist(bags.descriptors[-1].cpu(), own).min(axis=1).max() < 1e-3
+
+
+def test_scores_are_softened_only_if_they_leave_no_loss():
+    labels = np.array([[1, -1]]), False, None
+    # log(1 + exp(-margin)) is 0.25 at a margin of 1.259.
+    sharpness = tuning._sharpness(torch.tensor([[10.0, 0.0]]), labels, 0.25)
+    assert 0.9 * 0.1259 < sharpness <= 0.1259
+    assert tuning._sharpness(torch.tensor([[1.0, 0.0]]), labels, 0.25) == 1
+
+
 def test_a_batch_in_parts_gives_the_same_model(brisk, tmp_path, monkeypatch):
     paths, labels = faint_bags(tmp_path, 40, 0)
     whole = on_faint_bags().fit(paths, labels, validation=0.4)
-    monkeypatch.setattr(tuning, "largest_tensor", lambda device: 1000)
+    monkeypatch.setattr(feeding, "largest_tensor", lambda device: 1000)
     state = torch.get_rng_state()
     with torch.no_grad():
         in_parts = on_faint_bags().fit(paths, labels, validation=0.4)

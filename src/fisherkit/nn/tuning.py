@@ -2,10 +2,10 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,22 +16,17 @@ from torch.nn.utils.parametrize import register_parametrization
 from torch.utils.checkpoint import checkpoint
 
 from fisherkit.arrays import FloatArray, IntArray
-from fisherkit.descriptors.scenes import Scene
-from fisherkit.encoding.channel import FisherChannel, draw_patches
+from fisherkit.encoding.channel import FisherChannel
 from fisherkit.encoding.whitening import Whitening
 from fisherkit.heads.linear import LinearSVM
 from fisherkit.heads.mlp import MLP
 from fisherkit.nn.accelerator import memory_errors
-from fisherkit.nn.channel import Bags, ChannelTwin, centred_patches, is_dense
-from fisherkit.nn.dense import Canvas, Pyramid
+from fisherkit.nn.channel import Bags, ChannelTwin
 from fisherkit.nn.descent import cross_entropy, dropped, logits_of
-from fisherkit.nn.encoding import batches_within, largest_tensor, picture_shapes, values_per_patch
-from fisherkit.nn.transfer import download, upload
+from fisherkit.nn.feeding import Feeder, Scenes
+from fisherkit.nn.transfer import download
 from fisherkit.runtime.context import current
-from fisherkit.runtime.executors import thread_map
-from fisherkit.runtime.matrices import spans
 
-_MOST_PIXELS = 1_000_000
 _WARM_UP = 0.05  # of the steps
 _SHRINKAGE = 0.01  # of the mean variance, so that the PCA's steps do not blow up empty directions
 _SHARPNESSES = np.geomspace(1, 0.01, 50).tolist()
@@ -129,23 +124,20 @@ class Tuner:
     def __init__(
         self, network: Network, regime: Regime, n_steps: int, seed: int, max_pixels: int | None
     ) -> None:
-        self._device = torch.device(current().device)
-        # The kernels take an image of any size in strips.
-        is_bounded = 0 < (max_pixels or 0) <= _MOST_PIXELS
-        self._describes = current().accelerator is not None and is_bounded
-        self._network, self._regime, self._n_steps = network.to(self._device), regime, n_steps
-        self._generator = torch.Generator(self._device).manual_seed(seed)
-        self._rng = np.random.default_rng(seed)
+        device = torch.device(current().device)
+        self._network, self._regime, self._n_steps = network.to(device), regime, n_steps
+        self._generator = torch.Generator(device).manual_seed(seed)
+        self._feeder = Feeder(network.twins, regime.patches, self._generator, max_pixels)
         self._optimiser: Any = None
-        self._most = largest_tensor(self._device)
 
-    def step(self, scenes: Sequence[Callable[[], Scene]], labels: Labels) -> None:
-        """One step on a batch, whose scenes are made on the run's threads."""
+    def step(self, scenes: Scenes, labels: Labels) -> None:
+        """One step on a batch."""
         network, regime = self._network, self._regime
-        bags, exact = self._inputs(scenes)
+        bags, vectors = self._feeder.read(scenes)
+        exact = network.weighted(vectors)
         if self._optimiser is None:
             self._start(bags, exact, labels)
-        parts = self._parts(network.twins, bags)
+        parts = self._feeder.pieces(bags)
         # With several parts, their posteriors are computed again for the gradient, not all kept.
         encode = partial(checkpoint, network.vectors, use_reentrant=False)
         rough = torch.cat([*map(encode, parts)]) if len(parts) > 1 else network.vectors(bags)
@@ -156,47 +148,6 @@ class Tuner:
         self._optimiser.step()
         self._optimiser.zero_grad()
         self._schedule.step()
-
-    @torch.no_grad()
-    def _inputs(self, scenes: Sequence[Callable[[], Scene]]) -> tuple[list[Bags], Tensor]:
-        """A draw of each channel's patches, and the weighted blocks (B, d) of all patches."""
-        twins, device, count = self._network.twins, self._device, self._regime.patches
-        on_host = {
-            twin: twin.to_channel()
-            for twin in twins
-            if not (self._describes and is_dense(twin.channel))
-        }
-        on_device = [twin for twin in twins if twin not in on_host]
-
-        def describe(task: tuple[Callable[[], Scene], np.random.Generator]) -> tuple[Any, Any]:
-            scene, draw = task[0](), partial(draw_patches, count=count, rng=task[1])
-            return scene.picture if on_device else None, [
-                (centred_patches(channel, scene, draw), channel.encode([scene])[0])
-                for channel in on_host.values()
-            ]
-
-        tasks = zip(scenes, self._rng.spawn(len(scenes)), strict=True)
-        pictures, described = zip(*thread_map(describe, tasks), strict=True)
-        found: dict[Any, list[tuple[Bags, Tensor]]] = {twin: [] for twin in twins}
-        for twin, each in zip(on_host, zip(*described, strict=True), strict=True):
-            patches, vectors = zip(*each, strict=True)
-            drawn = Bags.padded(patches, device).to(device)
-            found[twin].append((drawn, upload(np.stack(vectors), device)))
-        for rows in batches_within(self._most, picture_shapes(pictures)) if on_device else ():
-            levels = cache(partial(Pyramid, Canvas([pictures[row] for row in rows], device)))
-            for twin in on_device:
-                whole = twin.bags(levels(twin.channel.descriptor.grid))
-                for (part,) in self._parts([twin], [whole]):
-                    found[twin].append((part.drawn(count, self._generator), twin(part)))
-        bags = [Bags.joined([drawn for drawn, _ in each]) for each in found.values()]
-        exact = [torch.cat([vectors for _, vectors in each]) for each in found.values()]
-        return bags, self._network.weighted(exact)
-
-    def _parts(self, twins: Iterable[Any], bags: list[Bags]) -> list[list[Bags]]:
-        """A batch in pieces whose tensors fit the device."""
-        widest = max(values_per_patch(twin.channel) for twin in twins)
-        size = max(1, self._most // (widest * max(each.usable.shape[1] for each in bags)))
-        return [[each.subset(span) for each in bags] for span in spans(len(bags[0].usable), size)]
 
     def _start(self, bags: list[Bags], vectors: Tensor, labels: Labels) -> None:
         """Make the optimiser. The first batch gives the sharpness, and the PCA's units."""
