@@ -75,6 +75,8 @@ def test_a_browser_shows_markup_as_text_and_asks_for_nothing(browser, model, tmp
     for width in (1280, 360):
         page.set_viewport_size({"width": width, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") == width
+    word = page.locator("#classes bdi").get_by_text(re.compile(r"^[a-z]+$")).first
+    assert word.evaluate("name => name.getClientRects().length") == 1  # lines, at a phone's width
 
 
 def test_the_surest_mistakes_come_first(model, tmp_path):
