@@ -13,6 +13,7 @@ from fisherkit.descriptors.scenes import Scene
 from fisherkit.encoding.channel import join_patches
 from fisherkit.models.devices import open_device
 from fisherkit.nn import encoding
+from fisherkit.nn.channel import Bags
 from fisherkit.nn.dense import Canvas, Pyramid
 from fisherkit.nn.encoding import batches_within
 from tests import synthetic
@@ -55,11 +56,13 @@ def test_descriptors_of_a_ragged_batch_are_the_kernels(cuda, kind, grid, bands):
 def test_drawn_patches_are_distinct_usable_ones(cuda):
     device, grid = open_device(cuda).device, PatchGrid()
     canvas = Canvas([Picture(blotches(*size)) for size in SIZES], device)
-    every, drawn = Pyramid(canvas, grid), Pyramid(canvas, grid, 50, torch.Generator(device))
+    levels = Pyramid(canvas, grid)
+    every = Bags(levels.describe(DenseSift()), levels.positions, levels.usable)
+    drawn = every.drawn(50, torch.Generator(device))
     assert drawn.usable.sum(1).tolist() == every.usable.sum(1).clamp(max=50).tolist()
     rows = (drawn.positions[0, :, None] == every.positions[0]).all(2).int().argmax(1)
     assert len(rows.unique()) == 50
-    assert torch.allclose(drawn.describe(DenseSift())[0], every.describe(DenseSift())[0, rows])
+    assert torch.equal(drawn.descriptors[0], every.descriptors[0, rows])
 
 
 @pytest.mark.parametrize(
