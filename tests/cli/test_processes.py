@@ -108,6 +108,47 @@ def test_signal_stops_busy_threads_and_leaves_nothing(texture_parts, encoder_fil
     assert list(tmp_path.iterdir()) == [out] and out.read_text() == "earlier"
 
 
+@pytest.mark.parametrize("command", ["train", "fit-encoder"])
+def test_sigterm_while_saving_leaves_nothing(texture_parts, tmp_path, command):
+    terminate_in_saving = """
+        import os, signal
+        os.fsync = lambda descriptor: signal.raise_signal(signal.SIGTERM)
+    """
+    out = tmp_path / "model.fisher"
+    out.write_text("earlier")
+    arguments = command, texture_parts / "train", "--out", out, *OPTIONS
+    assert finish(start(*arguments, first=terminate_in_saving)).status == 128 + signal.SIGTERM
+    assert list(tmp_path.iterdir()) == [out] and out.read_text() == "earlier"
+
+
+def unread(descriptor):
+    reader, writer = os.pipe()
+    os.close(reader)
+    os.dup2(writer, descriptor)
+
+
+@pytest.mark.parametrize(("spoil", "descriptor"), [(os.close, 1), (os.close, 2), (unread, 2)])
+def test_a_lost_stream_harms_neither_the_work_nor_the_other_stream(
+    svm_file, texture_parts, tmp_path, spoil, descriptor
+):
+    (tmp_path / "broken.png").write_text("It draws a notice.")
+    arguments = "predict", svm_file, texture_parts / "test", tmp_path
+    usual = run(*arguments)
+    outcome = finish(start(*arguments, preexec_fn=lambda: spoil(descriptor)))
+    expected = ("", usual.err) if descriptor == 1 else (usual.out, "")
+    assert (outcome.status, outcome.out, outcome.err) == (0, *expected)
+    refused = finish(start("info", tmp_path / "absent", preexec_fn=lambda: spoil(descriptor)))
+    assert (refused.status, refused.out) == (2, "")
+
+
+@needs_linux
+def test_a_last_line_that_cannot_be_written_is_one_message():
+    buffered = os.environ | {"PYTHONUNBUFFERED": ""}
+    with Path("/dev/full").open("w") as full:
+        outcome = finish(start("--version", stdout=full, env=buffered))
+    assert (outcome.status, outcome.err) == (1, "Error: Cannot go on: No space left on device.\n")
+
+
 def test_killed_run_goes_on_where_it_was(texture_parts, svm_file, tmp_path, monkeypatch):
     out, data = tmp_path / "model.fisher", texture_parts / "train"
     command = ["train", data, "--out", out, "--cache", tmp_path / "cache", *OPTIONS]

@@ -111,10 +111,16 @@ def test_scratch_folder_is_shared_and_lasts_until_the_outermost_block_ends():
     assert not list(folder.parent.glob(f"{folder.name}*"))
 
 
-@pytest.mark.parametrize(("number", "mode"), [(signal.SIGINT, "stuck"), (signal.SIGTERM, "busy")])
-def test_signal_stops_the_run_and_removes_its_scratch(start_run, tmp_path, number, mode):
+def test_the_library_installs_no_signal_handler():
+    before = signal.getsignal(signal.SIGTERM)
+    with using():
+        assert signal.getsignal(signal.SIGTERM) == before
+
+
+@pytest.mark.parametrize("mode", ["stuck", "busy"])
+def test_ctrl_c_stops_the_run_and_removes_its_scratch(start_run, tmp_path, mode):
     process, _ = start_run(mode)
-    process.send_signal(number)
+    process.send_signal(signal.SIGINT)
     assert process.wait(timeout=60) != 0
     assert not list(tmp_path.iterdir())
 

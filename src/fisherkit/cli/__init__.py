@@ -1,6 +1,5 @@
 """The command line. Commands import what they need when they run, so that `--help` is instant."""
 
-import io
 import logging
 import os
 import sys
@@ -12,6 +11,7 @@ from typing import NoReturn
 import typer
 
 from fisherkit.cli.options import expand_groups
+from fisherkit.cli.process import flush_results, prepare_streams, tell, unwinding_on_sigterm
 from fisherkit.errors import InputError
 from fisherkit.runtime.threads import has_running_tasks
 
@@ -35,12 +35,11 @@ _COMMANDS = (
 
 class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        # Looked up each time: a progress bar redirects the stream while it shows.
-        print(record.getMessage(), file=sys.stderr, flush=True)
+        tell(record.getMessage())
 
 
 def _fail(message: str, status: int) -> NoReturn:
-    print(f"Error: {message}", file=sys.stderr)
+    tell(f"Error: {message}")
     sys.exit(status)
 
 
@@ -77,7 +76,8 @@ def build_app() -> typer.Typer:
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. Wrong input ends with one message and exit status 2."""
     try:
-        _run(arguments)
+        with unwinding_on_sigterm():
+            _run(arguments)
     except SystemExit as stop:
         # A thread that leaves a kernel while Python shuts down would abort the process.
         if arguments is None and isinstance(stop.code, int) and has_running_tasks():
@@ -90,15 +90,19 @@ def main(arguments: Sequence[str] | None = None) -> None:
 def _run(arguments: Sequence[str] | None) -> None:
     # BLAS would start a pool of threads as it loads, only to be limited to one.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may lie outside the console's encoding
-        sys.stdout.reconfigure(errors="backslashreplace")
+    prepare_streams()
     logging.getLogger("imagecodecs").setLevel(logging.ERROR)
     logger, handler = logging.getLogger("fisherkit"), _Notices()
     level = logger.level
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
     try:
-        build_app()(args=arguments, prog_name="fisherkit")
+        try:
+            build_app()(args=arguments, prog_name="fisherkit")
+        finally:
+            flush_results()
+    except BrokenPipeError:  # its reader has what it wants, as `head` does
+        sys.exit(1)
     except InputError as error:
         _fail(str(error), 2)
     except MemoryError:

@@ -4,7 +4,6 @@ import atexit
 import math
 import os
 import re
-import signal
 import tempfile
 import threading
 from collections.abc import Hashable, Iterator
@@ -14,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache as memoized
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from fisherkit.errors import InputError
 from fisherkit.runtime.accelerator import Accelerator
@@ -94,7 +93,6 @@ def using(
     }
     with ExitStack() as stack:
         if _run.get() is None:
-            stack.enter_context(_unwinding_on_sigterm())
             run = Run(cleanup=stack.enter_context(ExitStack()))
             stack.callback(_run.reset, _run.set(run))
         if scheduler is not None:
@@ -155,22 +153,3 @@ def _cache_folder(cache: str | os.PathLike[str]) -> Path:
         make_folder(folder)
         check_writable(folder / ".probe")
     return folder
-
-
-@contextmanager
-def _unwinding_on_sigterm() -> Iterator[None]:
-    """Let SIGTERM clean up as Ctrl-C does, unless the application handles it itself."""
-
-    def unwind(number: int, frame: object) -> NoReturn:
-        raise SystemExit(128 + number)
-
-    is_main_thread = threading.current_thread() is threading.main_thread()
-    if not is_main_thread or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
-        yield
-        return
-    signal.signal(signal.SIGTERM, unwind)
-    try:
-        yield
-    finally:
-        if signal.getsignal(signal.SIGTERM) is unwind:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
