@@ -1,3 +1,6 @@
+import csv
+from urllib.parse import quote
+
 import openpyxl
 import pytest
 
@@ -177,3 +180,56 @@ def test_an_oversized_table_is_refused(table, monkeypatch):
     monkeypatch.setattr(table_cells, "MAX_TABLE_BYTES", 10)
     with pytest.raises(InputError, match="over 1 GiB"):
         load_dataset(table(CLEAN))
+
+
+@pytest.mark.parametrize("error", ["#N/A", "#REF!", "#DIV/0!", "Err:502"])
+def test_an_exported_error_is_no_class(table, error):
+    with pytest.raises(InputError, match=f"line 3: the cell under 'label' holds the error {error}"):
+        load_dataset(table(f"path,label\na,x\nb,{error}\n"))
+
+
+@pytest.mark.parametrize(
+    ("title", "labels", "is_noticed"),
+    [
+        ("label", ["clear road", "clear water", "haze road water"], True),
+        ("label", ["a,b", "b,c", "a,c"], True),
+        ("tags", ["clear road", "clear water", "haze"], True),
+        ("label", ["golden retriever", "labrador retriever", "sea lion"], False),
+    ],
+)
+def test_tags_that_are_joined_get_a_notice(table, caplog, title, labels, is_noticed):
+    rows = "".join(f'{file},"{label}"\n' for file, label in zip("abé", labels, strict=True))
+    assert load_dataset(table(f"path,{title}\n{rows}")).labels == labels
+    assert ("Separate several labels with ';'" in caplog.text) == is_noticed
+
+
+@pytest.mark.parametrize(
+    "start",
+    ["", "/data/local-files/?d=", "http://host:8080/data/local-files/?d=home/", "file:///C:/x/"],
+)
+@pytest.mark.parametrize("safe", ["/", ""])
+def test_percent_encoded_paths(tmp_path, start, safe):
+    files = ["my cats/é 1.jpg", "my dogs/é 1.jpg", "my dogs/50%+.jpg"]
+    rows = "".join(f"{start}{quote(file, safe)},x\n" for file in files)
+    (touch(tmp_path, *files) / "t.csv").write_text(f"image,label\n{rows}")
+    assert listed(load_dataset(tmp_path / "t.csv"), tmp_path) == [(file, "x") for file in files]
+
+
+def test_a_name_with_a_percent_sign_is_taken_as_written(tmp_path):
+    (touch(tmp_path, "a%20b.jpg", "a b.jpg") / "t.csv").write_text("path,label\na%20b.jpg,x\n")
+    assert listed(load_dataset(tmp_path / "t.csv"), tmp_path) == [("a%20b.jpg", "x")]
+
+
+def test_only_the_cells_that_are_used_have_a_limit(table):
+    limit, long = csv.field_size_limit(), "7" * 200_000
+    assert load_dataset(table(f"path,label,mask\na,x,{long}\nb,y,\n")).labels == ["x", "y"]
+    assert csv.field_size_limit() == limit
+    with pytest.raises(InputError, match=r"line 2: .*'label' holds over 131,072"):
+        load_dataset(table(f"path,label\na,{long}\n"))
+
+
+@pytest.mark.parametrize("title", ["A note\n", "Name,Ann\n"])
+def test_a_header_that_lies_too_low_is_named(table, tmp_path, title):
+    assert listed(load_dataset(table(50 * title + CLEAN)), tmp_path) == EXPECTED
+    with pytest.raises(InputError, match=r"line 61: the header .* 50 rows"):
+        load_dataset(table(60 * title + CLEAN))

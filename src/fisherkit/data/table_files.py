@@ -8,6 +8,7 @@ import re
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
+from urllib.parse import unquote
 
 from fisherkit.data.folders import (
     FileIndex,
@@ -21,14 +22,21 @@ from fisherkit.data.table_cells import (
 )
 
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
+# What comes before the path in a file URL, and in Label Studio's address of a local file.
+_URL_START = re.compile(r"^(?:file:(?://localhost)?/+|.*/data/local-files/?\?d=/?)")
 
 
 def locate_files(table: Table, cells: list[str], exclude: Path | None) -> list[tuple[str, str]]:
     """The absolute path that each cell means, and the name to show for it."""
     finder = _FileFinder(table.path.parent, cells, exclude)
+    decoded = list(map(_decoded, cells))
+    url_finder = _FileFinder(table.path.parent, decoded, exclude)
     located, missing = [], []
     for row, cell in enumerate(cells):
-        found = finder.find(cell)
+        # A file may have "%20" in its very name, so the cell as it is written comes first.
+        found = [] if _URL_START.match(cell) else finder.find(cell)
+        if len(found) != 1 and decoded[row] != cell:
+            found = url_finder.find(decoded[row]) or found
         if len(found) > 1:
             raise table.error(
                 row, f"{cell} could be {some_of(found)}. Write its folder and extension."
@@ -46,6 +54,11 @@ def locate_files(table: Table, cells: list[str], exclude: Path | None) -> list[t
             "Correct the path or remove the row.",
         )
     return located
+
+
+def _decoded(cell: str) -> str:
+    """The path that a cell means if it is a URL, or is percent-encoded like one."""
+    return re.sub(r"^/(?=[A-Za-z]:/)", "", unquote(_URL_START.sub("/", cell)))
 
 
 def _absolute(path: str) -> str:

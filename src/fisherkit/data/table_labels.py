@@ -3,12 +3,14 @@
 import logging
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 
 from fisherkit.data.folders import (
     some_of,
 )
 from fisherkit.data.table_cells import LABEL_NAMES, PLURAL_LABEL_NAMES, Table, column_key
+from fisherkit.data.table_sheets import is_error
 from fisherkit.errors import InputError
 
 logger = logging.getLogger("fisherkit")
@@ -34,7 +36,8 @@ def read_labels(
             logger.warning(
                 "%s: not 0/1 columns, so not labels: %s.", table.path, table.titles(others)
             )
-        label_sets, difficult = _read_flags(table, flagged)
+        columns = flagged
+        label_sets, difficult = _read_flags(table, columns)
         unusual = (
             row for row, labels in enumerate(label_sets) if len(labels) != 1 or difficult[row]
         )
@@ -46,6 +49,12 @@ def read_labels(
             label_sets = [frozenset().union(*row) for row in zip(*by_column, strict=True)]
         unusual = (row for row, labels in enumerate(label_sets) if len(labels) > 1)
 
+    if table.hides_errors and any("" in table.columns[column] for column in columns):
+        logger.warning(
+            "%s: in this format, an error such as #N/A reads as an empty cell. "
+            "Save it as xlsx to have the empty labels checked.",
+            table.path,
+        )
     if (row := next(unusual, None)) is not None:
         # One slip of the hand can cause this, so say where.
         notice = "%s is read as multi-label, since line %d has not exactly one label."
@@ -78,7 +87,7 @@ def _label_columns(
 
 def _split_cells(table: Table, column: int) -> list[frozenset[str]]:
     """The labels in each cell of a column."""
-    texts = {cell: _as_label(cell) for cell in set(table.columns[column])}
+    texts = {cell: _as_label(cell) for cell in set(table.values(column))}
     separators = ";|\n"
     # Many a class has a comma in its name, so only a plural title makes it a separator.
     is_plural = column_key(table.header[column]) in PLURAL_LABEL_NAMES
@@ -94,7 +103,7 @@ def _split_cells(table: Table, column: int) -> list[frozenset[str]]:
         labels_in[cell] = frozenset(filter(None, map(str.strip, labels)))
     classes = set().union(*labels_in.values())
     warn_of_twins(table, classes, "classes")
-    _warn_of_joined_labels(table, classes)
+    _warn_of_joined_labels(table, classes, is_plural)
     return [labels_in[cell] for cell in table.columns[column]]
 
 
@@ -115,16 +124,25 @@ def warn_of_twins(table: Table, names: set[str], what: str) -> None:
         )
 
 
-def _warn_of_joined_labels(table: Table, labels: set[str]) -> None:
+def _warn_of_joined_labels(table: Table, labels: set[str], is_plural: bool) -> None:
+    words_of = {label: set(label.replace(",", " ").split()) for label in labels}
+    phrases = [words for words in words_of.values() if len(words) > 1]
+    uses = Counter(word for words in words_of.values() for word in words)
+    # Tags recur in many combinations, whereas a name mostly has a word of its own.
+    shares = any if is_plural else all
+    n_recombined = sum(shares(uses[word] > 1 for word in words) for words in phrases)
+    are_tags = 2 * n_recombined >= len(phrases) or len(uses) < len(labels)
     joined = [
         repr(label)
         for label in sorted(labels)
-        if ("," in label and any(part.strip() in labels for part in label.split(",")))
+        if (are_tags and len(words_of[label]) > 1)
+        or ("," in label and any(part.strip() in labels for part in label.split(",")))
         or (" " in label and labels.issuperset(label.split()))
     ]
     if joined:
         logger.warning(
-            "%s: read as one label each: %s. Separate several labels with ';'.",
+            "%s: read as one label each: %s. Separate several labels with ';', not with spaces "
+            "or commas.",
             table.path,
             some_of(joined),
         )
@@ -140,7 +158,7 @@ def _as_flag(cell: str) -> int | None:
 
 def _holds_flags(cells: list[str]) -> bool:
     """Whether a column is of flags. A few other values are slips, to be reported."""
-    flags = {cell for cell in set(cells) if _as_flag(cell) is not None}
+    flags = {cell for cell in set(cells) if _as_flag(cell) is not None or is_error(cell)}
     return bool(flags - {""}) and sum(cell in flags for cell in cells) > len(cells) / 2
 
 
@@ -148,7 +166,7 @@ def _read_flags(
     table: Table, columns: list[int]
 ) -> tuple[list[frozenset[str]], list[frozenset[str]]]:
     """Each row's positive and difficult labels, from one column a label."""
-    flag_of = {cell: _as_flag(cell) for c in columns for cell in set(table.columns[c])}
+    flag_of = {cell: _as_flag(cell) for c in columns for cell in set(table.values(c))}
     # In a table of 1 and -1 alone, -1 is simply "no".
     has_zeros = any(cell and flag == 0 for cell, flag in flag_of.items())
     positive: list[list[str]] = [[] for _ in table.lines]

@@ -13,6 +13,7 @@ from fisherkit.data.folders import (
 from fisherkit.data.table_cells import MAX_TITLE_ROWS, PATH_NAMES, Table, column_key, read_table
 from fisherkit.data.table_files import locate_files
 from fisherkit.data.table_labels import read_labels, warn_of_twins
+from fisherkit.data.table_sheets import is_error
 from fisherkit.errors import InputError
 
 logger = logging.getLogger("fisherkit")
@@ -28,6 +29,7 @@ def read_label_table(
     """The files of each value of the table's split column, or of the single part `WHOLE`."""
     table = read_table(path)
     path_column = _path_column(table)
+    table = _without_idle_formulas(table, path_column)
     cells = table.filled(path_column, "file name")
     located = locate_files(table, cells, exclude)
     taken = {path_column}
@@ -84,6 +86,16 @@ def _path_column(table: Table) -> int:
     return (with_extensions or named)[0]
 
 
+def _without_idle_formulas(table: Table, path_column: int) -> Table:
+    """A formula that was filled down past the last file makes no rows."""
+    kept = [
+        row
+        for row, file in enumerate(table.columns[path_column])
+        if file or any(cells[row] and not is_error(cells[row]) for cells in table.columns)
+    ]
+    return table.keeping(kept) if 0 < len(kept) < len(table.lines) else table
+
+
 def _group_column(table: Table, group: str) -> int:
     if not (found := table.named([column_key(group)])):
         raise InputError(
@@ -95,6 +107,8 @@ def _group_column(table: Table, group: str) -> int:
 def _split_column(table: Table, taken: set[int]) -> int | None:
     for column in table.named(_SPLIT_NAMES):
         is_split = column_key(table.header[column]) == "split" and any(table.columns[column])
-        if column not in taken and (is_split or any(map(role_of, set(table.columns[column])))):
+        names = set(table.columns[column])
+        is_unknown = all(map(is_error, names))
+        if column not in taken and (is_split or is_unknown or any(map(role_of, names))):
             return column
     return None
