@@ -4,8 +4,8 @@ The file holds plain arrays rather than Faiss's own format, so it outlives any r
 """
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -78,16 +78,17 @@ class CompressedVectors:
         sample = map_rows(
             lambda batch: _rotated(batch, reduction, rotation), sample_rows(vectors, n_rows, rng)
         )
-        with _faiss() as faiss, track("Learning codebooks", None):
+        faiss = import_faiss()
+        with track("Learning codebooks", None):
             means = faiss.Kmeans(
                 _WIDTH, n_lists, niter=_ROUNDS, spherical=True, min_points_per_centroid=1
             )
-            means.train(sample)
+            _run(means.train, sample)
             centroids = _at_typical_length(means.centroids, sample)
             sample = sample[rng.permutation(n_rows)[:_ROWS_FOR_CODEBOOKS]]
             quantiser = faiss.ProductQuantizer(_WIDTH, _CODE_BYTES, 8)
             quantiser.cp.niter, quantiser.cp.min_points_per_centroid = _ROUNDS, 1
-            quantiser.train(sample - centroids[_nearest(sample, centroids)])
+            _run(quantiser.train, sample - centroids[_nearest(sample, centroids)])
             codebooks = faiss.vector_to_array(quantiser.centroids).reshape(_CODE_BYTES, 256, -1)
         nothing = np.zeros(0, np.uint16), np.zeros((0, _CODE_BYTES), np.uint8), np.zeros(0, "f2")
         return cls(reduction, rotation, centroids, codebooks, *nothing).merged(
@@ -103,11 +104,11 @@ class CompressedVectors:
     def merged(self, added: Rows, sources: IntArray) -> Self:
         """The rows `sources` of these vectors followed by the `added` ones."""
         parts: list[tuple[Array, Array, Array]] = [(self.lists, self.codes, self.gains)]
-        with _faiss(), track("Compressing", added.shape[0]) as advance:
+        with track("Compressing", added.shape[0]) as advance:
             for rows in row_batches(*added.shape):
                 vectors = _rotated(added.read(rows), self.reduction, self.rotation)
                 lists = _nearest(vectors, self.centroids).astype(np.uint16)
-                codes = self._quantiser.compute_codes(vectors - self.centroids[lists])
+                codes = _run(self._quantiser.compute_codes, vectors - self.centroids[lists])
                 kept = np.einsum("nd,nd->n", vectors, self._decoded(lists, codes))
                 gains = np.divide(1, kept, out=np.zeros_like(kept), where=kept > 0.01)
                 parts.append((lists, codes, gains.astype(np.float16)))
@@ -123,25 +124,33 @@ class CompressedVectors:
         """`search` with some of the stored vectors as queries."""
         return self._search(unit_rows(self._decoded(self.lists[rows], self.codes[rows])), k)
 
+    def scores(self, rows: IntArray, others: IntArray) -> FloatArray:
+        """(len(rows), len(others)): the higher of the two scores that `neighbours` gives a pair."""
+        a, b = (self._decoded(self.lists[each], self.codes[each]) for each in (rows, others))
+        gains_a, gains_b = (
+            self.gains[each] * np.linalg.norm(decoded, axis=1)
+            for each, decoded in ((rows, a), (others, b))
+        )
+        return matmul(unit_rows(a), unit_rows(b).T) * np.maximum(gains_a[:, None], gains_b)
+
     def _search(self, queries: FloatArray, k: int) -> tuple[IntArray, FloatArray]:
         n, n_lists, n_candidates = len(self.codes), len(self.centroids), _SHORTLIST * k
         scanned = max(_FEWEST_SCANNED, 2 * n_candidates)
         probes = max(_FEWEST_PROBES, math.ceil(n_lists * scanned / n))
-        with _faiss() as faiss:
 
-            def scan(queries: FloatArray, probes: int) -> tuple[FloatArray, IntArray]:
-                options = faiss.SearchParametersIVF(nprobe=probes)
-                return self._index.search(queries, min(n, n_candidates), params=options)
+        def scan(queries: FloatArray, probes: int) -> tuple[FloatArray, IntArray]:
+            options = import_faiss().SearchParametersIVF(nprobe=probes)
+            return _run(self._index.search, queries, min(n, n_candidates), params=options)
 
-            scores, rows = scan(queries, probes)
-            if (is_short := rows[:, k - 1] < 0).any():
-                scores[is_short], rows[is_short] = scan(queries[is_short], n_lists)
+        scores, rows = scan(queries, probes)
+        if (is_short := rows[:, k - 1] < 0).any():
+            scores[is_short], rows[is_short] = scan(queries[is_short], n_lists)
         scores = np.where(rows < 0, -np.inf, scores.clip(-2, 2) * self.gains[rows])
         rows, scores = best_first(rows, scores, k)
         return rows, scores.clip(-1, 1)
 
     def _decoded(self, lists: IntArray, codes: IntArray) -> FloatArray:
-        return self.centroids[lists] + self._quantiser.decode(codes)
+        return self.centroids[lists] + _run(self._quantiser.decode, codes)
 
     @cached_property
     def _quantiser(self) -> Any:
@@ -155,7 +164,7 @@ class CompressedVectors:
         faiss = import_faiss()
         require_memory(2 * _CODE_BYTES * len(self.codes), "the compressed index")
         coarse = faiss.IndexFlatIP(_WIDTH)
-        coarse.add(self.centroids)
+        _run(coarse.add, self.centroids)
         index = faiss.IndexIVFPQ(
             coarse, _WIDTH, len(self.centroids), _CODE_BYTES, 8, faiss.METRIC_INNER_PRODUCT
         )
@@ -163,23 +172,31 @@ class CompressedVectors:
         prefixes = self.lists.astype("<u2")[:, None].view(np.uint8)[:, : index.coarse_code_size()]
         for span in spans(len(self.codes), 1 << 16):
             codes = np.hstack([prefixes[span], self.codes[span]])
-            index.add_sa_codes(codes, np.arange(span.start, span.stop))
+            # Named, since Faiss up to 1.13 keeps only a pointer to it during the call.
+            ids = np.arange(span.start, span.stop, dtype=np.int64)
+            _run(index.add_sa_codes, codes, ids)
         return index
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
 
-@contextmanager
-def _faiss() -> Iterator[Any]:
-    """Faiss, held to the run's threads."""
-    faiss = import_faiss()
-    threads = faiss.omp_get_max_threads()
-    faiss.omp_set_num_threads(current().jobs)
+def _run(method: Callable[..., Any], rows: Array, *more: Any, **options: Any) -> Any:
+    """Call a method of Faiss on `rows`, held to the run's threads.
+
+    GNU OpenMP keeps a team for each thread that has called it, and after a fork waits for that
+    team for ever. So the caller is a new thread, whose team ends with it.
+    """
+    limit = import_faiss().omp_set_num_threads
+    if (n_threads := min(current().jobs, len(rows))) > 1:
+        with ThreadPoolExecutor(1, initializer=limit, initargs=(n_threads,)) as caller:
+            return caller.submit(method, rows, *more, **options).result()
+    before = import_faiss().omp_get_max_threads()
+    limit(1)
     try:
-        yield faiss
+        return method(rows, *more, **options)
     finally:
-        faiss.omp_set_num_threads(threads)
+        limit(before)
 
 
 def _rotated(vectors: FloatArray, reduction: Whitening | None, rotation: FloatArray) -> FloatArray:

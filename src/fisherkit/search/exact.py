@@ -71,6 +71,10 @@ class ExactVectors:
         """`search` with some of the stored vectors as queries."""
         return self.search(self.read(rows), k)
 
+    def scores(self, rows: IntArray, others: IntArray) -> FloatArray:
+        """The cosines (len(rows), len(others)) among the stored vectors."""
+        return matmul(self.read(rows), self.read(others).T)
+
 
 def best_first(rows: IntArray, scores: FloatArray, k: int) -> tuple[IntArray, FloatArray]:
     """The k best candidates of each query, of (q, m). Equal scores go by row."""

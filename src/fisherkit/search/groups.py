@@ -1,43 +1,91 @@
 """Groups of vectors that are linked by high scores."""
 
+from collections.abc import Callable
+from itertools import combinations_with_replacement
+
 import numpy as np
 
-from fisherkit.arrays import IntArray
+from fisherkit.arrays import BoolArray, IntArray
 from fisherkit.runtime.matrices import row_batches, spans
 from fisherkit.runtime.progress import track
 from fisherkit.search.compressed import CompressedVectors
 from fisherkit.search.exact import ExactVectors
 
+# Which of the pairs (rows, columns) may be linked.
+Veto = Callable[[IntArray, IntArray], BoolArray]
+
 _FIRST_NEIGHBOURS = 8
-_MOST_LINKS = 1 << 22
+_PAIRS_PER_NEIGHBOUR = 256  # that can be scored in the time it takes to find one neighbour
+_MOST_LINKS = 1 << 20
 _ROUNDING = 1e-3  # of float16, by which a vector's score with itself may fall short of 1
 
 
-def linked_groups(
-    vectors: ExactVectors | CompressedVectors, digests: IntArray, min_score: float
-) -> list[IntArray]:
-    """The rows of each group of two or more, largest first. Equal `digests` always link."""
-    from scipy.cluster.hierarchy import DisjointSet
+class Groups:
+    """Rows joined by scores of at least `min_score`. Equal `digests` always link."""
 
-    n = len(digests)
-    groups = DisjointSet(range(n))
-    _, firsts, inverse = np.unique(digests, return_index=True, return_inverse=True)
-    for row in np.flatnonzero(firsts[inverse] != np.arange(n)).tolist():
-        groups.merge(row, int(firsts[inverse[row]]))
+    def __init__(
+        self, vectors: ExactVectors | CompressedVectors, digests: IntArray, min_score: float
+    ) -> None:
+        self._vectors, self._least = vectors, min_score - _ROUNDING
+        _, firsts, inverse = np.unique(digests, return_index=True, return_inverse=True)
+        self._originals = firsts[inverse]
+        self._labels = self._originals.copy()  # each row's group, named by one of its rows
+        rows: IntArray = np.sort(firsts)
+        if isinstance(vectors, CompressedVectors):
+            rows = self._link_neighbours(rows)
+        self._link_pairs(rows)
 
-    def link(rows: IntArray, k: int) -> None:
-        for span in spans(len(rows), max(1, _MOST_LINKS // k)):
-            found, scores = vectors.neighbours(rows[span], k)
-            is_linked = scores >= min_score - _ROUNDING
-            for row, others, flags in zip(rows[span].tolist(), found, is_linked, strict=True):
-                for other in others[flags].tolist():
-                    groups.merge(row, other)
-            if k < n:  # a row whose last neighbour is linked may have more
-                link(rows[span][is_linked[:, -1]], min(n, 8 * k))
+    def members(self) -> list[IntArray]:
+        """The rows of each group of two or more, largest first."""
+        rows = np.flatnonzero(np.bincount(self._labels)[self._labels] > 1)
+        rows = rows[np.argsort(self._labels[rows], kind="stable")]
+        groups = np.split(rows, np.flatnonzero(np.diff(self._labels[rows])) + 1)
+        return sorted(filter(len, groups), key=lambda rows: (-len(rows), rows[0]))
 
-    with track("Comparing images", len(firsts)) as advance:
-        for batch in row_batches(len(firsts), vectors.shape[1]):
-            link(firsts[batch], min(n, _FIRST_NEIGHBOURS))
-            advance(len(batch))
-    members = [np.array(sorted(group)) for group in groups.subsets() if len(group) > 1]
-    return sorted(members, key=lambda rows: (-len(rows), rows[0]))
+    def relink(self, group: IntArray, allows: Veto) -> None:
+        """Form one group anew, from only the links that are allowed."""
+        self._labels[group] = self._originals[group]
+        self._link_pairs(np.unique(self._originals[group]), allows)
+
+    def _link_neighbours(self, rows: IntArray) -> IntArray:
+        """Link rows to their neighbours, and return those that may have more among one another."""
+        k = _FIRST_NEIGHBOURS
+        while len(rows) > _PAIRS_PER_NEIGHBOUR * k:
+            is_crowded = np.empty(len(rows), bool)
+            with track("Comparing images", len(rows)) as advance:
+                for span in spans(len(rows), max(1, min(_MOST_LINKS // k, 1 << 13))):
+                    found, scores = self._vectors.neighbours(rows[span], k)
+                    is_linked = scores >= self._least
+                    self._join(rows[span][is_linked.nonzero()[0]], found[is_linked])
+                    is_crowded[span] = is_linked[:, -1]
+                    advance(len(found))
+            rows, k = rows[is_crowded], 8 * k
+        return rows
+
+    def _link_pairs(self, rows: IntArray, allows: Veto | None = None) -> None:
+        width = max(self._vectors.shape[1], 1 << 13)  # batches of at most 1,024 rows
+        batches = [rows[batch] for batch in row_batches(len(rows), width)]
+        with track("Comparing images", len(batches) * (len(batches) + 1) // 2) as advance:
+            for first, second in combinations_with_replacement(batches, 2):
+                is_new = self._labels[first, None] != self._labels[second]
+                if is_new.any():
+                    is_new &= self._vectors.scores(first, second) >= self._least
+                    if allows is not None:
+                        is_new &= allows(first, second)
+                    down, across = is_new.nonzero()
+                    self._join(first[down], second[across])
+                advance()
+
+    def _join(self, rows: IntArray, others: IntArray) -> None:
+        from scipy.sparse import coo_array
+        from scipy.sparse.csgraph import connected_components
+
+        ends = self._labels[np.stack([rows, others])]
+        if (ends[0] == ends[1]).all():
+            return
+        names, places = np.unique(ends.ravel(), return_inverse=True)
+        links = np.ones(len(rows), bool), tuple(places.reshape(2, -1))
+        _, parts = connected_components(coo_array(links, (len(names),) * 2), directed=False)
+        renamed = np.arange(len(self._labels))
+        renamed[names] = names[np.unique(parts, return_index=True)[1]][parts]
+        self._labels = renamed[self._labels]

@@ -22,12 +22,12 @@ from fisherkit.models.features import Skipped, content_digests
 from fisherkit.models.layers import Embedding
 from fisherkit.models.model import ImageModel, as_model
 from fisherkit.runtime.context import using
-from fisherkit.runtime.matrices import as_rows, row_batches
 from fisherkit.runtime.parameters import check_count
 from fisherkit.search.catalogue import Catalogue, place_of
 from fisherkit.search.compressed import FEWEST_VECTORS, CompressedVectors, import_faiss
 from fisherkit.search.exact import ExactVectors
-from fisherkit.search.groups import linked_groups
+from fisherkit.search.groups import Groups
+from fisherkit.search.subjects import split_by_subject
 from fisherkit.search.vectors import (
     Batches,
     collect,
@@ -35,7 +35,9 @@ from fisherkit.search.vectors import (
     fit_embedding,
     fit_encoder,
     folded,
+    given_rows,
     search_settings,
+    unit_batches,
 )
 from fisherkit.storage.objects import digest_of
 
@@ -195,6 +197,7 @@ class ImageIndex(ImageModel):
         """Groups of near-copies, largest first: images linked by a score of at least `min_score`.
 
         By default that is 0.4 for Fisher vectors, and 0.9 for other layers and compressed indexes.
+        Small subjects on a plain ground must also look alike, for which their files are read.
         """
         with self._running():
             return [self.catalogue_.paths(rows) for rows in self._duplicate_rows(min_score)]
@@ -204,20 +207,19 @@ class ImageIndex(ImageModel):
         cls, vectors: Any, names: Sequence[str] | None = None, *, compress: bool = False
     ) -> Self:
         """An index without an encoder, of vectors (n, d) made elsewhere; see `search_vectors`."""
-        index, rows = cls(compress=compress), as_rows(vectors)
+        index, rows = cls(compress=compress), given_rows(vectors)
         n, width = rows.shape
         names = list(map(str, range(n) if names is None else names))
         if len(names) != n:
             raise InputError(f"There are {n} vectors but {len(names)} names. Give one for each.")
         with using():
-            batches = ((batch, unit_rows(rows.read(batch))) for batch in row_batches(n, width))
-            index.vectors_ = index._compressed(collect(batches, n, width)[1])
+            index.vectors_ = index._compressed(collect(unit_batches(rows), n, width)[1])
         index.catalogue_ = Catalogue(names, np.arange(n, dtype=np.uint64))
         return index
 
     def search_vectors(self, vectors: Any, top_k: int = 10) -> list[list[Match]]:
         """`search` for queries (q, d) that are encoded already, as by this index's `embed`."""
-        k, rows = self._n_matches(top_k), as_rows(vectors)
+        k, rows = self._n_matches(top_k), given_rows(vectors)
         if rows.shape[1] != self.vectors_.shape[1]:
             raise InputError(
                 f"The queries have {rows.shape[1]:,} values and the index's vectors "
@@ -226,10 +228,8 @@ class ImageIndex(ImageModel):
         with self._running():
             return [
                 self._matches(found, scores)
-                for batch in row_batches(*rows.shape)
-                for found, scores in zip(
-                    *self.vectors_.search(unit_rows(rows.read(batch)), k), strict=True
-                )
+                for _, queries in unit_batches(rows)
+                for found, scores in zip(*self.vectors_.search(queries, k), strict=True)
             ]
 
     @property
@@ -264,7 +264,10 @@ class ImageIndex(ImageModel):
             min_score = _COPY_SCORE if is_whole else _COPY_SCORE_WHEN_REDUCED
         if not isinstance(min_score, Real) or not 0 < float(min_score) <= 1:
             raise InputError(f"The least score is {min_score!r}. Give a number above 0, up to 1.")
-        return linked_groups(self.vectors_, self.catalogue_.digests, float(min_score))
+        groups = Groups(self.vectors_, self.catalogue_.digests, float(min_score))
+        if hasattr(self, "extractor_") and not self.extractor_.preparer.holds_bags_:
+            split_by_subject(groups, self.catalogue_, self.extractor_.preparer)
+        return groups.members()
 
     def _holds_fisher_vectors(self) -> bool:
         return "fv" in getattr(self, "layers_", ()) and all(

@@ -2,11 +2,12 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fisherkit.arrays import FloatArray, IntArray
+from fisherkit.arrays import FloatArray, IntArray, Rows
 from fisherkit.data.samples import Sample
 from fisherkit.encoding.fisher import unit_rows
 from fisherkit.errors import InputError
@@ -15,7 +16,7 @@ from fisherkit.models.extractor import ORIGINAL, Extractor
 from fisherkit.models.features import Skipped, stream_features
 from fisherkit.models.layers import Embedding
 from fisherkit.models.needs import check_needs
-from fisherkit.runtime.matrices import allocate, release, row_batches
+from fisherkit.runtime.matrices import allocate, as_rows, release, row_batches
 from fisherkit.runtime.progress import notice_once
 from fisherkit.search.compressed import FEWEST_VECTORS
 from fisherkit.search.exact import ExactVectors
@@ -114,6 +115,29 @@ def encode(
         chosen = [samples[row] for row in rows]
         for batch in stream_features(extractor, chosen, [ORIGINAL], skipped):
             yield rows[batch.rows], embedding.transform(batch.views[0])
+
+
+def given_rows(vectors: Any) -> Rows:
+    """Vectors (n, d) made elsewhere, in float32. Only their directions are kept."""
+    if not isinstance(vectors, Rows):
+        with suppress(ValueError):  # `as_rows` says what is wrong
+            array = np.asarray(vectors)
+            if array.dtype.kind == "f" and array.itemsize > 4 and array.ndim == 2:
+                vectors = _near_unit(array, np.empty(array.shape, np.float32))
+    return as_rows(vectors)
+
+
+def unit_batches(rows: Rows) -> Batches:
+    """The rows at unit length, even if their squares would leave float32's range."""
+    for batch in row_batches(*rows.shape):
+        values = rows.read(batch)
+        yield batch, unit_rows(_near_unit(values, np.empty_like(values)))
+
+
+def _near_unit(vectors: FloatArray, out: FloatArray) -> FloatArray:
+    """Each row times the power of two, which rounds nothing, that brings it just within ±1."""
+    largest = np.maximum(vectors.max(axis=1, initial=0), -vectors.min(axis=1, initial=0))
+    return np.ldexp(vectors, -np.frexp(largest)[1][:, None], out=out, casting="same_kind")
 
 
 def collect(

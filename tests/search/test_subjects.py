@@ -1,0 +1,35 @@
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+import fisherkit as fk
+from tests.search.scenes import SMALL, scene
+
+
+def on_ground(seed, colour):
+    image = Image.new("RGB", (200, 160), colour)
+    image.paste(scene(seed).resize((32, 32)), (80, 60))
+    return image
+
+
+@pytest.mark.parametrize("colour", ["white", "black", "steelblue"])
+def test_small_pictures_on_one_ground_are_grouped_with_their_copies_alone(tmp_path, colour):
+    for seed in range(6):
+        on_ground(seed, colour).save(tmp_path / f"small{seed}.png")
+        scene(10 + seed).save(tmp_path / f"whole{seed}.png")
+    on_ground(0, colour).save(tmp_path / "lossy.jpg", quality=85)
+    on_ground(1, colour).crop((10, 8, 200, 160)).resize((171, 137)).save(tmp_path / "cut.png")
+    on_ground(2, colour).save(tmp_path / "same.png")
+    groups = fk.ImageIndex(settings=SMALL).fit(tmp_path).duplicates()
+    assert [[Path(path).stem for path in group] for group in groups if "whole" not in group[0]] == [
+        ["cut", "small1"],
+        ["lossy", "small0"],
+        ["same", "small2"],
+    ]
+
+
+def test_images_that_cannot_be_looked_at_get_a_notice(caplog):
+    index = fk.ImageIndex(settings=SMALL).fit([on_ground(0, "white")] * 2 + [scene(1)])
+    assert index.duplicates() == [["image 0", "image 1"]]
+    assert "2 grouped image(s) have no readable file" in caplog.text
