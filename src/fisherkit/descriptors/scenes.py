@@ -75,17 +75,19 @@ class SceneSource:
                 for row, result in results:
                     advance()
                     if isinstance(result, UnreadableSampleError):
-                        check_unreadable_here(self.preparer, self.samples[row], result)
+                        check_unreadable_here(self.preparer.prepare, self.samples[row], result)
                     else:
                         yield row, result
 
 
-def check_unreadable_here(preparer: ImagePreparer, sample: Sample, error: Exception) -> None:
+def check_unreadable_here(
+    prepare: Callable[[Sample], object], sample: Sample, error: Exception
+) -> None:
     """Refuse to skip a sample that only a worker of the cluster could not read."""
     if current().client is None:
         return
     try:
-        preparer.prepare(sample)
+        prepare(sample)
     except UnreadableSampleError:
         return
     raise InputError(

@@ -9,18 +9,21 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fisherkit.arrays import FloatArray
+from fisherkit.arrays import Array, FloatArray, IntArray
 from fisherkit.base import Transformer
 from fisherkit.data.bags import check_bag
 from fisherkit.encoding.em import fit_mixture
 from fisherkit.encoding.fisher import fisher_gradients, signed_sqrt_l2
 from fisherkit.encoding.mixture import THRESHOLDS, Mixture
 from fisherkit.encoding.projection import Projection
+from fisherkit.encoding.strays import describe_stray, usual_rows
 from fisherkit.errors import InputError
 from fisherkit.runtime.context import using
 from fisherkit.runtime.executors import thread_map
+from fisherkit.runtime.progress import notice_once
 
 WeightedBag = tuple[FloatArray, FloatArray | None]
+NumberedBag = tuple[int, WeightedBag]
 
 _MISSING = object()
 
@@ -57,7 +60,10 @@ class _BagEncoder(Transformer):
         self._check_settings()
         with using(jobs=self.n_jobs):
             rng = np.random.default_rng(self.random_state)
-            sample, sample_weights = _sample(_checked(X, weights, None), self.max_descriptors, rng)
+            bags = _checked(X, weights, None)
+            owners, sample, drawn_weights = _sample(bags, self.max_descriptors, rng)
+            rows = usual_rows(sample, owners, "bag {}".format)
+            sample, sample_weights = sample[rows], None if weights is None else drawn_weights[rows]
             width, projection = sample.shape[1], None
             if self.pca is not None and self.pca > width:
                 raise InputError(f"pca is {self.pca}, but descriptors have {width} values.")
@@ -84,7 +90,7 @@ class _BagEncoder(Transformer):
         self._check_fitted()
         self._check_settings()
         with using(jobs=self.n_jobs):
-            vectors = thread_map(self._encode, enumerate(_checked(X, weights, self.n_features_in_)))
+            vectors = thread_map(self._encode, _checked(X, weights, self.n_features_in_))
             return np.fromiter(vectors, np.dtype((np.float32, (self._width,))))
 
     def fit_transform(self, X: Iterable[ArrayLike], y: Any = None, **fit_params: Any) -> FloatArray:
@@ -105,8 +111,9 @@ class _BagEncoder(Transformer):
         """The vector (1, width), before it is normalised."""
         raise NotImplementedError
 
-    def _encode(self, numbered: tuple[int, WeightedBag]) -> FloatArray:
+    def _encode(self, numbered: NumberedBag) -> FloatArray:
         index, (descriptors, weights) = numbered
+        stray = describe_stray(descriptors, self.mixture_, self.projection_)
         if self.projection_ is not None:
             descriptors = self.projection_.transform(descriptors)
         if weights is not None and weights.any():
@@ -115,6 +122,8 @@ class _BagEncoder(Transformer):
             vector = self._pool(descriptors, None if weights is None else weights.astype("f4"))
         except InputError as error:
             raise InputError(f"Cannot encode bag {index}. {error} Check its scale.") from None
+        if stray is not None:
+            notice_once(f"The vector of bag {index} may mean little: it {stray}")
         return (signed_sqrt_l2(vector) if self.normalize else vector)[0]
 
     def _check_settings(self) -> None:
@@ -281,7 +290,7 @@ def _checked_mixture(weights: ArrayLike, means: ArrayLike, variances: ArrayLike)
     return Mixture(w / w.sum(), m, v)
 
 
-def _checked(bags: Any, weights: Any, width: int | None) -> Iterator[WeightedBag]:
+def _checked(bags: Any, weights: Any, width: int | None) -> Iterator[NumberedBag]:
     if getattr(bags, "ndim", None) == 2 or not np.iterable(bags):
         raise InputError("Expected bags, each of shape (n, D). Put a single one in a list: [bag].")
     pairs: Iterable[tuple[Any, Any]] = zip(bags, repeat(None))
@@ -298,7 +307,7 @@ def _checked(bags: Any, weights: Any, width: int | None) -> Iterator[WeightedBag
         width = descriptors.shape[1]
         if bag_weights is not None:
             bag_weights = _checked_weights(bag_weights, len(descriptors), index)
-        yield descriptors, bag_weights
+        yield index, (descriptors, bag_weights)
 
 
 def _checked_weights(given: ArrayLike, n: int, index: int) -> FloatArray:
@@ -309,19 +318,24 @@ def _checked_weights(given: ArrayLike, n: int, index: int) -> FloatArray:
     raise InputError(f"The weights of bag {index} must be {n} finite numbers, none below 0.")
 
 
-def _sample(bags: Iterator[WeightedBag], size: int, rng: np.random.Generator) -> WeightedBag:
-    """A uniform sample in one pass: the rows of lowest random priority, but none of weight 0."""
-    parts: list[tuple[FloatArray, ...]] = []
-    limit, held, is_weighted = 1.0, 0, False
+def _sample(
+    bags: Iterator[NumberedBag], size: int, rng: np.random.Generator
+) -> tuple[IntArray, FloatArray, FloatArray]:
+    """A uniform sample in one pass: the rows of lowest random priority, but none of weight 0.
+
+    It gives each row's bag, then the rows and their weights.
+    """
+    parts: list[tuple[Array, ...]] = []
+    limit, held = 1.0, 0
     for bag in chain(bags, [None]):
         if bag is not None:
-            descriptors, weights = bag
-            is_weighted |= weights is not None
+            index, (descriptors, weights) = bag
             weights = np.ones(len(descriptors)) if weights is None else weights
             priorities = rng.random(len(descriptors))
             rows = (priorities < limit) & (weights > 0)
-            parts.append((descriptors[rows], weights[rows], priorities[rows]))
-            held += int(rows.sum())
+            owners = np.full(np.count_nonzero(rows), index)
+            parts.append((descriptors[rows], weights[rows], priorities[rows], owners))
+            held += len(owners)
         if held > (size if bag is None else 1.5 * size):
             limit, held = (
                 np.partition(np.concatenate([part[2] for part in parts]), size)[size],
@@ -331,5 +345,5 @@ def _sample(bags: Iterator[WeightedBag], size: int, rng: np.random.Generator) ->
             parts = [part for part in parts if len(part[0])]
     if not parts:
         raise InputError("There are no descriptors to fit on. Give bags of shape (n, D).")
-    descriptors, weights, _ = (np.concatenate(values) for values in zip(*parts, strict=True))
-    return descriptors, weights if is_weighted else None
+    descriptors, weights, _, owners = map(np.concatenate, zip(*parts, strict=True))
+    return owners, descriptors, weights

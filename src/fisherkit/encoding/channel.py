@@ -10,14 +10,15 @@ import numpy as np
 
 from fisherkit.arrays import FloatArray
 from fisherkit.base import Estimator
-from fisherkit.descriptors.patches import Descriptor, Patches
+from fisherkit.descriptors.patches import Descriptor, OwnDescriptors, Patches
 from fisherkit.descriptors.scenes import Scene, SceneSource
 from fisherkit.encoding import pyramid
 from fisherkit.encoding.em import fit_mixture
 from fisherkit.encoding.fisher import fisher_gradients, intra_normalise, signed_sqrt_l2
 from fisherkit.encoding.mixture import Mixture, Statistics
 from fisherkit.encoding.projection import Projection
-from fisherkit.errors import InputError
+from fisherkit.encoding.strays import describe_stray, usual_rows
+from fisherkit.errors import InputError, UnreadableSampleError
 from fisherkit.runtime.progress import notice_once
 
 _ROWS_FOR_PROJECTION = 100_000
@@ -45,6 +46,13 @@ class Channel(Protocol):
 
     def keeping(self, blocks: Collection[str]) -> "Channel":
         """The channel to save when only these blocks are used. It may keep others too."""
+
+
+class BagChannel(Channel, Protocol):
+    """A channel that takes users' own descriptors."""
+
+    def check_bag(self, descriptors: FloatArray, name: str) -> None:
+        """Refuse a bag (n, D) whose vector would tell of one stray value alone."""
 
 
 class FisherChannel(Estimator):
@@ -91,12 +99,16 @@ class FisherChannel(Estimator):
     def fit(self, source: SceneSource) -> Self:
         """Learn the PCA and the mixture from equally many descriptors of each sample."""
         job = (self.descriptor, math.ceil(self.n_descriptors / len(source)), self.random_state)
-        drawn = [each for _, each in source.map(_draw_patches, job, f"Sampling {self.name}")]
-        if not any(len(patches.descriptors) for patches in drawn):
+        drawn = dict(source.map(_draw_patches, job, f"Sampling {self.name}"))
+        owners = np.array(list(drawn)).repeat([len(each.descriptors) for each in drawn.values()])
+        if len(owners) == 0:
             raise InputError("No sample has a usable descriptor. Check the files and their masks.")
-        sample = join_patches(drawn)
+        sample = join_patches(list(drawn.values()))
         del drawn
         descriptors, self.projection_ = sample.descriptors, None
+        if isinstance(self.descriptor, OwnDescriptors):
+            rows = usual_rows(descriptors, owners, lambda row: source.samples[row].name)
+            descriptors = descriptors[rows]
         if self.dimensions is not None:
             stride = math.ceil(len(descriptors) / _ROWS_FOR_PROJECTION)
             self.projection_ = Projection.fit(descriptors[::stride], self.dimensions)
@@ -123,6 +135,10 @@ class FisherChannel(Estimator):
 
     def encode(self, scenes: Sequence[Scene]) -> FloatArray:
         return np.stack([self.vector(self.statistics(self.patches(scene))) for scene in scenes])
+
+    def check_bag(self, descriptors: FloatArray, name: str) -> None:
+        if stray := describe_stray(descriptors, self.mixture_, self.projection_):
+            raise UnreadableSampleError(f"{name} {stray}")
 
     def patches(self, scene: Scene) -> Iterator[Patches]:
         """The scene's descriptors as the mixture sees them: projected, with position appended."""

@@ -4,17 +4,17 @@ import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from fisherkit._kernels import narrow
 from fisherkit.arrays import FloatArray, IntArray
 from fisherkit.data.preparation import ImagePreparer
-from fisherkit.data.samples import Sample
+from fisherkit.data.samples import Bag, Picture, Sample
 from fisherkit.data.views import apply_view
 from fisherkit.descriptors.scenes import Scene, check_unreadable_here
-from fisherkit.encoding.channel import Channel
+from fisherkit.encoding.channel import BagChannel, Channel
 from fisherkit.errors import UnreadableSampleError
 from fisherkit.models.devices import encode_channels, notice_channels_on_cpu
 from fisherkit.models.large_images import check_image_memory
@@ -96,6 +96,17 @@ class Extractor:
         n_batches = math.ceil(n_samples / _FEWEST_TASKS / self.batch_size)
         return min(SAMPLES_PER_TASK, max(1, n_batches) * self.batch_size)
 
+    def prepare(self, sample: Sample) -> Picture | Bag:
+        """Read one sample. Raises `UnreadableSampleError` if the channels cannot describe it."""
+        content = self.preparer.prepare(sample)
+        if isinstance(content, Bag):
+            self.check_bag(content.descriptors, sample.name)
+        return content
+
+    def check_bag(self, descriptors: FloatArray, name: str) -> None:
+        for channel in self.channels:
+            cast(BagChannel, channel).check_bag(descriptors, name)
+
     def encode(self, tasks: Iterable[Task], samples: Sequence[Sample]) -> Iterator[Encoded]:
         """Each task's result in order, from threads or the cluster. Rows index `samples`."""
         check_image_memory(self.preparer, samples)
@@ -104,7 +115,7 @@ class Extractor:
             for note in sorted(encoded.notes):
                 notice_once(note)
             for row, error in encoded.errors.items():
-                check_unreadable_here(self.preparer, samples[row], error)
+                check_unreadable_here(self.prepare, samples[row], error)
             yield encoded
 
 
@@ -121,7 +132,7 @@ def _encode_task(extractor: Extractor, task: Task) -> Encoded:
         for i in range(start, min(start + size, len(task.rows))):
             row = int(task.rows[i])
             try:
-                content = extractor.preparer.prepare(task.samples[i])
+                content = extractor.prepare(task.samples[i])
             except UnreadableSampleError as error:
                 errors[row] = error
             else:

@@ -86,6 +86,9 @@ class FrozenChannel:
     def keeping(self, blocks: Collection[str]) -> "FrozenChannel":
         return self
 
+    def check_bag(self, descriptors: FloatArray, name: str) -> None:
+        self.extractor.check_bag(descriptors, name)
+
     def encode(self, scenes: Sequence[Scene]) -> FloatArray:
         blocks: dict[str, Block] = {}
         notice_channels_on_cpu(self.extractor.channels)
