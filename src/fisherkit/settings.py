@@ -54,6 +54,7 @@ class Settings(BaseModel):
     max_pixels: Natural = 100_000
     min_side: Count = 64
     bands: Annotated[tuple[Natural, ...], BeforeValidator(_as_list)] | None = None
+    band_axis: Literal["first", "last"] | None = None
     draft: bool = False
 
     # Descriptors

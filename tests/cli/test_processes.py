@@ -227,6 +227,31 @@ def test_hundred_megapixels_at_native_size_are_refused_from_the_header(svm_file,
         assert re.search(rf"describing {re.escape(str(paths[0]))}: it needs [\d.]+ GB", message)
 
 
+@pytest.mark.usefixtures("no_long_work")
+def test_images_too_large_to_decode_are_refused_from_the_header(svm_file, tmp_path):
+    for label in "ab":
+        (tmp_path / label).mkdir()
+        Image.new("1", (19_000, 19_000) if label == "a" else (64, 64)).save(
+            tmp_path / label / "a.png"
+        )
+    options = ["--memory", "700M", "--out", tmp_path / "out"]
+    for command in (["train"], ["fit-encoder"], ["predict", svm_file], ["embed", svm_file]):
+        assert "Not enough memory for reading" in refusal(*command, tmp_path, *options)
+
+
+@needs_linux
+def test_the_amount_asked_for_suffices_to_decode_on_two_threads(svm_file, tmp_path):
+    tile = stripes(0, np.random.default_rng(0))
+    Image.fromarray(np.tile(tile, (70, 70, 1))).save(tmp_path / "0.png", compress_level=1)
+    for number in (1, 2, 3):
+        shutil.copy(tmp_path / "0.png", tmp_path / f"{number}.png")
+    command = ["predict", svm_file, tmp_path, "--jobs", 2, "--memory"]
+    megabytes = float(re.search(r"--memory ([\d.]+)M", finish(start(*command, "100M")).err)[1]) + 2
+    outcome = finish(start(*command, f"{megabytes}M", first=REPORT_PEAK))
+    assert outcome.status == 0 and "columns" in outcome.out
+    assert megabytes / 3 < int(re.search(r"VmHWM:\s*(\d+)", outcome.out)[1]) / 1024 <= megabytes
+
+
 @needs_linux
 def test_the_amount_asked_for_suffices_at_native_size(svm_file, tmp_path):
     tile = stripes(0, np.random.default_rng(0))

@@ -4,6 +4,7 @@ from dataclasses import asdict
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 from fisherkit.data.datasets import dataset_parts
@@ -61,7 +62,18 @@ def test_groups_and_masks_are_checked(data):
     assert report.parts["train"].class_counts == {"a": 2, "b": 1}
     assert report.groups_across_parts == {"p": ["train", "test"]}
     assert [entry.name for entry in report.unreadable] == ["train/cat/2.png"]
-    assert "30×20" in report.unreadable[0].message
+    assert "30 × 20" in report.unreadable[0].message
+
+
+def test_images_are_judged_as_training_would(tmp_path):
+    tiles = np.random.default_rng(0).random((4, 20, 20, 4), np.float32)
+    tiles[0, ..., 3], tiles[1] = 1, np.nan  # saturated near infrared, and no data
+    (tmp_path / "a").mkdir()
+    for number, tile in enumerate(tiles):
+        tifffile.imwrite(tmp_path / f"a/{number}.tif", tile, photometric="rgb")
+    report = inspect_datasets(dataset_parts(tmp_path))
+    assert [part.formats for part in report.parts.values()] == [{"4-band float32": 3}]
+    assert "1.tif: no pixel holds data" in report.unreadable[0].message
 
 
 def test_bags(tmp_path):

@@ -67,10 +67,6 @@ def test_no_data_is_masked_and_filled():
         assert_array_equal(picture.mask, valid)
         assert_allclose(picture.pixels[valid], values[valid], atol=1e-6)
         assert_allclose(picture.pixels[0, 0], values[valid].mean(axis=0), atol=1e-6)
-    blank = prepare(np.full((70, 70), np.nan))
-    assert np.isfinite(blank.pixels).all()
-    assert not blank.mask.any()
-    assert says(blank, "no pixel")
 
 
 def test_grey_and_colour_mix():

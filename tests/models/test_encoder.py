@@ -48,7 +48,8 @@ def test_pixels_far_outside_a_mask_have_no_effect(encoder):
     masks = [np.tile(np.arange(192) < 64, (64, 1))] * 2
     assert_array_equal(*encoder.transform(images, masks=masks))
     assert not np.allclose(*encoder.transform(images), atol=0.1)
-    assert not encoder.embed(images[:1], masks=[np.zeros((64, 192), bool)]).any()
+    with pytest.raises(ValueError, match="no pixel holds data inside its mask"):
+        encoder.transform(images[:1], masks=[np.zeros((64, 192), bool)])
 
 
 def test_grey_collection_skips_the_colour_channel():

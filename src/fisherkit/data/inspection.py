@@ -2,7 +2,9 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,9 +13,11 @@ import xxhash
 from fisherkit.arrays import Array
 from fisherkit.data.bags import check_bag, read_bag
 from fisherkit.data.datasets import Dataset
-from fisherkit.data.images import read_image
+from fisherkit.data.images import read_raster
+from fisherkit.data.masks import usable_pixels
+from fisherkit.data.preparation import ImagePreparer
 from fisherkit.data.samples import Sample
-from fisherkit.errors import InputError, UnreadableSampleError
+from fisherkit.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -90,10 +94,14 @@ class _Contents(NamedTuple):
 def inspect_datasets(
     parts: dict[str, Dataset], map: Callable[..., Iterable[Any]] = map
 ) -> Inspection:
-    """Read every sample once. `map(function, samples)` may work in parallel, but keeps order."""
+    """Read every sample. `map(function, samples)` may work in parallel, but keeps order."""
     counts = {part: _count_classes(dataset) for part, dataset in parts.items()}
     classes = sorted(set().union(*counts.values()))
-    outcomes = iter(map(_read, [sample for data in parts.values() for sample in data.samples]))
+    samples = [sample for data in parts.values() for sample in data.samples]
+    preparer = ImagePreparer()
+    with suppress(InputError):  # No image can be read, which is reported for each.
+        preparer.fit([sample for sample in samples if not sample.is_bag])
+    outcomes = iter(map(partial(_read, preparer), samples))
 
     summaries, unreadable = {}, []
     copies: dict[bytes, list[Entry]] = defaultdict(list)
@@ -122,14 +130,14 @@ def inspect_datasets(
     )
 
 
-def _read(sample: Sample) -> _Contents | str:
+def _read(preparer: ImagePreparer, sample: Sample) -> _Contents | str:
     """What the sample holds, or why it cannot be used."""
     try:
         if sample.is_bag:
             values = check_bag(read_bag(sample), sample.name)
             kind = f"{values.shape[1]}-dimensional descriptors"
         else:
-            values = _read_masked_image(sample)
+            values = _read_image(preparer, sample)
             kind = f"{values.shape[2]}-band {values.dtype}"
     except InputError as error:
         return str(error)
@@ -138,14 +146,12 @@ def _read(sample: Sample) -> _Contents | str:
     return _Contents(values.shape, kind, hasher.digest())
 
 
-def _read_masked_image(sample: Sample) -> Array:
-    pixels = read_image(sample.source)
-    if sample.mask is not None and read_image(sample.mask).shape[:2] != pixels.shape[:2]:
-        raise UnreadableSampleError(
-            f"The mask {sample.mask} is not the size of {sample.name}. "
-            f"Make it {pixels.shape[1]}×{pixels.shape[0]} pixels."
-        )
-    return pixels
+def _read_image(preparer: ImagePreparer, sample: Sample) -> Array:
+    """The pixels at full size, if training could use them."""
+    raster = read_raster(sample.source, sample.name)
+    has_alpha = preparer.has_alpha(raster)
+    usable_pixels(sample, raster, raster.valid_in(None, has_alpha), has_alpha, raster.size)
+    return np.ascontiguousarray(raster.over(raster.white) if has_alpha else raster.values)
 
 
 def _count_classes(dataset: Dataset) -> Counter[str]:

@@ -1,5 +1,6 @@
 """Decoded pixels at the depth they were stored in, and what a viewer does with them."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -8,10 +9,18 @@ import numpy as np
 from fisherkit.arrays import Array, BoolArray
 
 MAX_PIXELS = 400_000_000
+PILLOW_MAX_PIXELS = 178_956_970
 MAX_VALUES = 2_000_000_000
 FIRST_FRAME_NOTE = "Only the first frame of a stack or an animation is used."
+DISPLAY_TABLE_NOTE = (
+    "The display table of an ImageJ file is not applied. If its colours are the image's own, "
+    "save it as RGB."
+)
 
 _BLOCK_VALUES = 1 << 20
+# TIFF's codes for JPEG, and for JPEG 2000, WebP and JPEG XL, which may be lossless.
+_TIFF_LOSS: dict[int, bool | None] = dict.fromkeys((6, 7, 33007, 34892), True)
+_TIFF_LOSS |= dict.fromkeys((33003, 33004, 33005, 34712, 34927, 34934, 50001, 50002, 52546))
 
 LastBand = Literal["data", "alpha", "either"]
 
@@ -24,22 +33,49 @@ class Raster:
         values: (H, W, B) numbers of any real type.
         last_band: "either" where alpha cannot be told from a band such as near infrared: arrays
             do not say, and common TIFF writers label any fourth band as alpha.
-        valid: (H, W), false where there is no data; None if there is data everywhere.
+        known: (H, W, B) or (H, W, 1), false where the source marks a value as missing.
         full_size: The file's (height, width), if `values` may have been decoded smaller.
-        lossy: Whether the values carry JPEG's noise.
+        opaque: The greatest value of the last band, if it has fewer bits than its type.
+        lossy: Whether the values carry a codec's noise; None if the source does not say.
     """
 
     values: Array
     last_band: LastBand = "data"
-    valid: BoolArray | None = None
+    known: BoolArray | None = None
     full_size: tuple[int, int] | None = None
-    lossy: bool = False
+    opaque: int | None = None
+    lossy: bool | None = False
     notes: tuple[str, ...] = ()
 
     @property
     def size(self) -> tuple[int, int]:
         """(height, width) at full resolution."""
         return self.full_size or self.values.shape[:2]
+
+    @property
+    def white(self) -> float:
+        """The value that a viewer shows as white."""
+        return self.opaque or nominal_white(self.values)
+
+    @property
+    def valid(self) -> BoolArray | None:
+        """`valid_in` all bands, but for one that may be alpha."""
+        return self.valid_in(None, self.has_alpha(if_unsure=True))
+
+    def valid_in(self, bands: Sequence[int] | None, has_alpha: bool) -> BoolArray | None:
+        """(H, W), true where each of `bands`, or of all, holds data; None if that is everywhere."""
+        is_float = self.values.dtype.kind == "f"
+        if self.known is None and not is_float:
+            return None
+        n_bands = self.values.shape[2] - has_alpha
+        used = [band for band in bands or () if band < n_bands] or [*range(n_bands)]
+        valid = np.ones(self.values.shape[:2], bool)
+        for rows in row_blocks(self.values):
+            if self.known is not None:
+                valid[rows] = self.known[rows][..., used if self.known.shape[2] > 1 else [0]].all(2)
+            if is_float:
+                valid[rows] &= _is_measured(self.values[rows][..., used + [-1] * has_alpha]).all(2)
+        return None if valid.all() else valid
 
     def upright(self, orientation: int) -> "Raster":
         """Undo an EXIF or TIFF orientation, 1 to 8."""
@@ -48,15 +84,15 @@ class Raster:
         height, width = self.size
         return replace(
             self,
-            values=_upright(self.values, orientation),
-            valid=None if self.valid is None else _upright(self.valid, orientation),
+            values=turned_upright(self.values, orientation),
+            known=None if self.known is None else turned_upright(self.known, orientation),
             full_size=(width, height) if orientation >= 5 else (height, width),
         )
 
     def looks_like_alpha(self) -> bool:
         """Whether the last band is mostly fully opaque or fully transparent."""
         band = self.values[..., -1]
-        opaque = np.count_nonzero(band == _opaque(band))
+        opaque = np.count_nonzero(band == (self.opaque or _opaque(band)))
         return bool(opaque and 2 * (opaque + np.count_nonzero(band == 0)) >= band.size)
 
     def has_alpha(self, if_unsure: bool) -> bool:
@@ -65,15 +101,13 @@ class Raster:
     def over(self, background: float) -> Array:
         """(H, W, B − 1): the other bands laid over `background`, with the last as alpha."""
         colours, alpha = self.values[..., :-1], self.values[..., -1:]
-        opaque = _opaque(alpha)
+        opaque = self.opaque or _opaque(alpha)
         if alpha.min() >= opaque:
             return colours
         shown = np.empty(colours.shape, colours.dtype)
         if shown.dtype.kind != "f":
             background = min(background, nominal_white(shown))
-        rows = max(1, _BLOCK_VALUES // colours[0].size)
-        for top in range(0, len(colours), rows):
-            block = slice(top, top + rows)
+        for block in row_blocks(colours):
             opacity = np.clip(alpha[block] / np.float32(opaque), 0, 1)
             blend = colours[block] * opacity + background * (1 - opacity)
             shown[block] = blend if shown.dtype.kind == "f" else np.rint(blend)
@@ -85,15 +119,36 @@ def nominal_white(values: Array) -> float:
     return 1.0 if values.dtype.kind == "f" else float(np.iinfo(values.dtype).max)
 
 
-def check_size(height: int, width: int, n_bands: int = 1) -> None:
+def last_band_of(values: Array, meaning: LastBand) -> LastBand:
+    """`meaning` for two or four bands, the only counts that may end in alpha."""
+    return meaning if values.shape[2] in (2, 4) else "data"
+
+
+def tiff_loss(compression: int) -> bool | None:
+    """`Raster.lossy` for a TIFF file's compression."""
+    return _TIFF_LOSS.get(compression, False)
+
+
+def row_blocks(values: Array) -> Iterator[slice]:
+    """Runs of rows so short that their temporary copies cost no memory to speak of."""
+    step = max(1, _BLOCK_VALUES // values[0].size)
+    return (slice(top, min(top + step, len(values))) for top in range(0, len(values), step))
+
+
+def check_size(height: int, width: int, n_bands: int = 1, most_pixels: int = MAX_PIXELS) -> None:
     """Refuse an image from its header, before memory is spent on it."""
     if height * width * n_bands == 0:
         raise ValueError("it has no pixels")
-    if height * width > MAX_PIXELS or height * width * n_bands > MAX_VALUES:
+    if height * width > most_pixels or height * width * n_bands > MAX_VALUES:
         raise ValueError(
-            f"at {width} × {height} it is over the limit of {MAX_PIXELS:,} pixels or "
+            f"at {width} × {height} it is over the limit of {most_pixels:,} pixels or "
             f"{MAX_VALUES:,} values in all bands. Cut it into tiles"
         )
+
+
+def _is_measured(floats: Array) -> BoolArray:
+    """Neither NaN nor infinite, nor the type's own extreme, which stands in for infinity."""
+    return np.abs(floats) < (np.finfo(floats.dtype).max if floats.itemsize > 2 else np.inf)
 
 
 def _opaque(alpha: Array) -> float:
@@ -103,8 +158,9 @@ def _opaque(alpha: Array) -> float:
     return 255.0 if alpha.max() > 1 else 1.0
 
 
-def _upright(values: Array, orientation: int) -> Array:
-    if orientation >= 5:
+def turned_upright(values: Array, orientation: int) -> Array:
+    """A view of `values` (H, W, B) with an EXIF or TIFF orientation undone."""
+    if orientation in (5, 6, 7, 8):
         values = values.swapaxes(0, 1)
     if orientation in (2, 3, 6, 7):
         values = values[:, ::-1]

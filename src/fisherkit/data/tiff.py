@@ -1,6 +1,8 @@
 """TIFF files of any depth and number of bands."""
 
-import math
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import BinaryIO
 
@@ -8,69 +10,103 @@ import numpy as np
 import tifffile
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
-from fisherkit.arrays import Array
-from fisherkit.data.rasters import FIRST_FRAME_NOTE, LastBand, Raster, check_size, nominal_white
+from fisherkit.data.band_axis import BandAxis
+from fisherkit.data.formats import open_image
+from fisherkit.data.no_data import NO_DATA_TAG, known_values, parse_fill
+from fisherkit.data.pil_images import pillow_raster
+from fisherkit.data.rasters import (
+    DISPLAY_TABLE_NOTE,
+    PILLOW_MAX_PIXELS,
+    LastBand,
+    Raster,
+    check_size,
+    row_blocks,
+    tiff_loss,
+    turned_upright,
+)
+from fisherkit.data.tiff_layout import Layout, check_complete, find_layout, page_values
 
 _PLAIN_COLOURS = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.RGB)
-_MAX_TRAILING_BANDS = 16
+_DISPLAY_TABLES = (PHOTOMETRIC.PALETTE, PHOTOMETRIC.MINISWHITE)
+
+_is_reading = ContextVar("is_reading", default=False)
+# tifffile complains of no-data tags that are read well here. A program's own calls still hear it.
+tifffile.logger().addFilter(
+    lambda record: not (_is_reading.get() and "GDAL_NODATA" in record.getMessage())
+)
 
 
-def read_tiff(file: BinaryIO) -> Raster | None:
-    """The first frame with all its bands; None if it needs a palette or a colour conversion."""
-    with tifffile.TiffFile(file) as tiff:
-        if not tiff.pages:
-            raise ValueError("it is truncated or holds no image")
-        page = tiff.pages.first
-        check_size(page.imagelength, page.imagewidth, page.samplesperpixel * page.imagedepth)
-        if page.photometric not in _PLAIN_COLOURS:
-            return None
-        series = tiff.series[0]
-        values = _first_frame(series)
-        has_more = series.size > values.size or len(tiff.series) > 1
-        orientation = page.tags.valueof("Orientation", 1)
-        no_data = page.tags.valueof("GDAL_NODATA")
+@contextmanager
+def open_tiff(file: BinaryIO, band_axis: BandAxis) -> Iterator[Layout]:
+    """The layout of a file within the limits, which can be read until the block ends."""
+    token = _is_reading.set(True)
+    try:
+        with tifffile.TiffFile(file) as tiff:
+            layout = find_layout(tiff, band_axis)
+            if needs_conversion(layout):
+                check_size(*layout.shape, most_pixels=PILLOW_MAX_PIXELS)
+            yield layout
+    finally:
+        _is_reading.reset(token)
 
-    valid = None if no_data is None else (values != float(no_data)).any(axis=2)
+
+def needs_conversion(layout: Layout) -> bool:
+    """Whether Pillow must turn a palette or another colour space into RGB."""
+    return layout.page.photometric not in _PLAIN_COLOURS and not _has_display_table(layout)
+
+
+def read_tiff(file: BinaryIO, band_axis: BandAxis) -> Raster:
+    """The first frame with all its bands, upright."""
+    with open_tiff(file, band_axis) as layout:
+        orientation = layout.page.tags.valueof("Orientation", 1)
+        if needs_conversion(layout):
+            raster = _converted(file, layout)
+        else:
+            raster = _as_stored(layout).upright(orientation)
+        if layout.mask is None:
+            return raster
+        known = turned_upright(page_values(layout.mask)[..., :1] != 0, orientation)
+    return replace(raster, known=known if raster.known is None else known & raster.known)
+
+
+def _has_display_table(layout: Layout) -> bool:
+    """ImageJ saves the colours in which it showed the measurements as if they were the image's."""
+    return layout.page.parent.is_imagej and layout.page.photometric in _DISPLAY_TABLES
+
+
+def _converted(file: BinaryIO, layout: Layout) -> Raster:
+    check_complete(layout.page)
+    if layout.page.is_subifd:
+        raise ValueError("its image lies inside its thumbnail's directory. Save it as plain RGB")
+    image = open_image("TIFF", file)
+    image.seek(layout.page.index)
+    image.load()  # which also turns it upright
+    return replace(pillow_raster(image), notes=layout.notes)
+
+
+def _as_stored(layout: Layout) -> Raster:
+    page, notes = layout.page, layout.notes
+    fill = parse_fill(page.tags.valueof(NO_DATA_TAG))
+    if fill is not None:
+        with suppress(OverflowError, ValueError), np.errstate(over="ignore"):
+            page.nodata = page.dtype.type(fill)  # for the tiles that a sparse file leaves out
+    values = layout.read()
+    known = known_values(values, fill)
     if page.bitspersample < 8:
         values = values.astype(np.uint8) * np.uint8(255 // (2**page.bitspersample - 1))
-    if page.photometric == PHOTOMETRIC.MINISWHITE:
-        white = 2 ** max(page.bitspersample, 8) - 1 if values.dtype.kind == "u" else 1
-        values[..., 0] = white - values[..., 0]
-    raster = Raster(values, valid=valid, notes=(FIRST_FRAME_NOTE,) if has_more else ())
-    return _with_alpha(raster, page.extrasamples).upright(orientation)
-
-
-def _first_frame(series: tifffile.TiffPageSeries) -> Array:
-    """(H, W, B). Pages along a channel axis are bands; along any other they are frames."""
-    page = series.keyframe
-    if _is_saved_row_by_row(series):
-        check_size(*series.shape)
-        return series.asarray()
-    n_axes = len(series.axes) - len(page.axes)
-    numbers = np.arange(math.prod(series.shape[:n_axes])).reshape(series.shape[:n_axes])
-    channels = numbers[tuple(slice(None) if a == "C" else 0 for a in series.axes[:n_axes])]
-    check_size(page.imagelength, page.imagewidth, page.samplesperpixel * channels.size)
-    planes = [_page_values(series[int(number)]) for number in channels.flat]
-    return planes[0] if len(planes) == 1 else np.concatenate(planes, axis=2)
-
-
-def _is_saved_row_by_row(series: tifffile.TiffPageSeries) -> bool:
-    """`tifffile.imwrite` saves an (H, W, 5) array as H pages that are five pixels wide."""
-    return (
-        series.kind == "shaped"
-        and series.axes == "QYX"
-        and series.shape[2] <= _MAX_TRAILING_BANDS
-        and series.shape[2] < min(series.shape[:2])
+    white = 2 ** max(page.bitspersample, 8) - 1 if values.dtype.kind == "u" else 1
+    if _has_display_table(layout):
+        notes = (*notes, DISPLAY_TABLE_NOTE)
+    elif page.photometric == PHOTOMETRIC.MINISWHITE:
+        np.subtract(white, values[..., 0], out=values[..., 0])
+    raster = Raster(
+        values,
+        known=known,
+        opaque=white if 8 < page.bitspersample < 16 else None,
+        lossy=tiff_loss(page.compression),
+        notes=notes,
     )
-
-
-def _page_values(page: tifffile.TiffPage) -> Array:
-    # JPEG's decoder would make up the missing rows.
-    if max(np.add(page.dataoffsets, page.databytecounts)) > page.parent.filehandle.size:
-        raise ValueError("it is truncated")
-    # One thread: callers already read a file on each core.
-    planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]  # (separate, H, W, interleaved)
-    return np.moveaxis(planes, 0, 2).reshape(*planes.shape[1:3], -1)
+    return _with_alpha(raster, page.extrasamples)
 
 
 def _with_alpha(raster: Raster, extra_samples: tuple[int, ...]) -> Raster:
@@ -82,8 +118,9 @@ def _with_alpha(raster: Raster, extra_samples: tuple[int, ...]) -> Raster:
         last_band = "either"
     elif extra_samples == (EXTRASAMPLE.ASSOCALPHA,):
         last_band = "alpha"
-        white = nominal_white(values)
-        opacity = np.maximum(values[..., -1:] / np.float32(white), 1e-6)
-        colours = values[..., :-1] / opacity
-        values[..., :-1] = colours if white == 1 else np.minimum(np.rint(colours), white)
+        white = raster.white
+        for rows in row_blocks(values):
+            opacity = np.maximum(values[rows, :, -1:] / np.float32(white), 1e-6)
+            colours = values[rows, :, :-1] / opacity
+            values[rows, :, :-1] = colours if white == 1 else np.minimum(np.rint(colours), white)
     return replace(raster, last_band=last_band)

@@ -22,6 +22,7 @@ from fisherkit.evaluation.predictions import Predictions
 from fisherkit.metrics.classification import summarize
 from fisherkit.models.classifier import ImageClassifier
 from fisherkit.models.features import Skipped, identify
+from fisherkit.models.large_images import check_image_memory
 from fisherkit.models.model import as_model
 from fisherkit.runtime.context import current, using
 from fisherkit.runtime.executors import thread_map
@@ -108,10 +109,18 @@ def cross_validate(classifier: ImageClassifier, dataset: Dataset, n_folds: int) 
 def _readable_rows(classifier: ImageClassifier, dataset: Dataset, settings: "Settings") -> IntArray:
     """Found first, so that folds are balanced without the others, and each is named once."""
     if classifier.encoder is None:
-        preparer = ImagePreparer(settings.max_pixels, settings.min_side, settings.bands, draft=True)
+        preparer = ImagePreparer(
+            settings.max_pixels,
+            settings.min_side,
+            settings.bands,
+            draft=True,
+            band_axis=settings.band_axis,
+        )
+        check_image_memory(preparer, dataset.samples)
         preparer.fit(dataset.samples)
     else:
         preparer = as_model(classifier.encoder).extractor_.preparer
+        check_image_memory(preparer, dataset.samples)
 
     def errors_of(row: int) -> dict[int, UnreadableSampleError]:
         try:

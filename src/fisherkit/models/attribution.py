@@ -15,6 +15,7 @@ from fisherkit.models.branch import Branch
 from fisherkit.models.classifier import ImageClassifier
 from fisherkit.models.extractor import Extractor
 from fisherkit.models.heat_map import heat_map
+from fisherkit.models.large_images import check_image_memory
 from fisherkit.models.layers import FrozenChannel
 from fisherkit.models.linearisation import pull_back, pull_back_embedding
 from fisherkit.models.patch_shares import Shares, fisher_shares, occlusion_shares
@@ -58,6 +59,7 @@ def attribute(classifier: ImageClassifier, sample: Sample, column: int) -> Attri
     used = {name for branch in classifier.branches_ for name in branch.weights}
     extractor = classifier.extractor_.keeping(used)
     with using():
+        check_image_memory(extractor.preparer, [sample])
         scene = Scene(apply_view(extractor.preparer.prepare(sample), "original"))
         blocks = _encode(extractor, scene)
         score, weights = 0.0, dict[str, FloatArray]()

@@ -27,7 +27,7 @@ logger = logging.getLogger("fisherkit")
 _MOST_TRANSFORMATIONS = 4
 _FINALISTS = 10  # of a round, which go on to the next and are composed with its winner
 _IMAGES_PER_CLASS = 6
-_KEPT_SETTINGS = {"seed", "min_side", "bands", "min_contrast", "class_weight"}
+_KEPT_SETTINGS = {"seed", "min_side", "bands", "band_axis", "min_contrast", "class_weight"}
 
 
 def choose_views(

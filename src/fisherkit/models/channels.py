@@ -95,7 +95,9 @@ def choose_fitting_set(
             names = np.frombuffer(b"".join(digests[row] for row in rows), np.uint8).reshape(-1, 16)
             checkpoint.save([*earlier, (len(samples), names)])
         key = digest_of(names)
-    preparer = ImagePreparer(settings.max_pixels, settings.min_side, settings.bands, settings.draft)
+    preparer = ImagePreparer(
+        settings.max_pixels, settings.min_side, settings.bands, settings.draft, settings.band_axis
+    )
     check_image_memory(preparer, samples)
     preparer = remember((key, preparer), partial(preparer.fit, samples))
     return FittingSet(SceneSource(preparer, [samples[row] for row in rows]), key, n_drawn_from)

@@ -10,7 +10,7 @@ from fisherkit.runtime.progress import notice_once
 if TYPE_CHECKING:
     from fisherkit.settings import Settings
 
-_READING = ("max_pixels", "min_side", "bands", "draft")
+_READING = ("max_pixels", "min_side", "bands", "band_axis", "draft")
 _GRID = ("step", "cell", "scales")
 _SIFT = ("min_contrast", "sift_dimensions")
 _OF_IMAGES = (*_READING, "features", *_GRID, *_SIFT, "colour_dimensions", "position", "pyramid")
