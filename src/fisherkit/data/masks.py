@@ -10,6 +10,10 @@ from fisherkit.data.samples import Sample, Source
 from fisherkit.errors import UnreadableSampleError
 
 
+class EmptyImageError(UnreadableSampleError):
+    """An image was decoded, but has no pixel to describe."""
+
+
 def usable_pixels(
     sample: Sample, raster: Raster, valid: BoolArray | None, has_alpha: bool, size: tuple[int, int]
 ) -> BoolArray | None:
@@ -18,14 +22,14 @@ def usable_pixels(
     A sample without such a pixel is unreadable: any answer for it would be made up.
     """
     if has_alpha and not raster.values[..., -1].any():
-        raise UnreadableSampleError(f"Cannot use {sample.name}: every pixel is transparent.")
+        raise EmptyImageError(f"Cannot use {sample.name}: every pixel is transparent.")
     mask = None if valid is None else resize_mask(valid, *size)
     check_has_data(mask, sample.name)
     if sample.mask is not None:
         inside = resize_mask(read_mask(sample.mask, sample.mask_name, raster.size), *size)
         mask = inside if mask is None else inside & mask
         if not mask.any():
-            raise UnreadableSampleError(
+            raise EmptyImageError(
                 f"Cannot use {sample.name}: no pixel holds data inside its mask. "
                 "A mask is white where the image is to be used."
             )
@@ -35,7 +39,7 @@ def usable_pixels(
 def check_has_data(valid: BoolArray | None, name: str) -> None:
     """Refuse an image of which no pixel is `valid`."""
     if valid is not None and not valid.any():
-        raise UnreadableSampleError(
+        raise EmptyImageError(
             f"Cannot use {name}: no pixel holds data in every band. If only some bands are "
             "empty, choose the others with the setting bands."
         )

@@ -7,6 +7,7 @@ import numpy as np
 
 from fisherkit.arrays import FloatArray
 from fisherkit.base import Transformer
+from fisherkit.data.masks import EmptyImageError
 from fisherkit.data.preparation import ImagePreparer
 from fisherkit.data.samples import Sample, as_samples
 from fisherkit.descriptors.dense import ColourStatistics, DenseSift
@@ -74,7 +75,10 @@ class DenseDescriptors(Transformer):
     def _describe(self, sample: Sample) -> FloatArray:
         grid = PatchGrid(self.step, self.cell, self.scales)
         descriptor = DenseSift(grid) if self.kind == "sift" else ColourStatistics(grid)
-        chunks = descriptor.describe(Scene(self.preparer_.prepare(sample)))
+        try:
+            chunks = descriptor.describe(Scene(self.preparer_.prepare(sample)))
+        except EmptyImageError:  # Unlike a class, a bag can say that nothing is there.
+            return np.empty((0, 128 if self.kind == "sift" else 32 * self.preparer_.n_bands_), "f4")
         return np.concatenate([patches.masked().descriptors for patches in chunks])
 
     def __sklearn_tags__(self) -> Any:
