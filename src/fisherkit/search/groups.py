@@ -83,8 +83,8 @@ class Groups:
         ends = self._labels[np.stack([rows, others])]
         if (ends[0] == ends[1]).all():
             return
-        names, places = np.unique(ends.ravel(), return_inverse=True)
-        links = np.ones(len(rows), bool), tuple(places.reshape(2, -1))
+        names = np.flatnonzero(np.bincount(ends.ravel()))
+        links = np.ones(len(rows), bool), tuple(np.searchsorted(names, ends))
         _, parts = connected_components(coo_array(links, (len(names),) * 2), directed=False)
         renamed = np.arange(len(self._labels))
         renamed[names] = names[np.unique(parts, return_index=True)[1]][parts]
