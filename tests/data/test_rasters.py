@@ -284,6 +284,7 @@ def test_alpha_has_the_depth_of_its_file(path, container, bits):
     values[VALID, 3] = white
     path.write_bytes(imagecodecs.jpeg2k_encode(values, bitspersample=bits, codecformat=container))
     assert_array_equal(read_image(path), np.dstack([white * ~VALID] * 3))
+    assert not prepare(values, [path]).pixels[VALID].any()
 
 
 @pytest.mark.parametrize("chunk", ["iCCP", "zTXt", "iTXt"])

@@ -18,6 +18,7 @@ DISPLAY_TABLE_NOTE = (
 )
 
 _BLOCK_VALUES = 1 << 20
+_SHALLOW_WHITES = (255, 1023, 4095, 16383)
 # TIFF's codes for JPEG, and for JPEG 2000, WebP and JPEG XL, which may be lossless.
 _TIFF_LOSS: dict[int, bool | None] = dict.fromkeys((6, 7, 33007, 34892), True)
 _TIFF_LOSS |= dict.fromkeys((33003, 33004, 33005, 34712, 34927, 34934, 50001, 50002, 52546))
@@ -153,7 +154,8 @@ def _is_measured(floats: Array) -> BoolArray:
 
 def _opaque(alpha: Array) -> float:
     if alpha.dtype.kind == "u" and alpha.itemsize <= 2:
-        return nominal_white(alpha)
+        # Arrays and most files hold samples of 8 to 14 bits in 16, without saying so.
+        return most if (most := int(alpha.max())) in _SHALLOW_WHITES else nominal_white(alpha)
     # Other types are mostly casts of 8-bit values, or fractions of 1.
     return 255.0 if alpha.max() > 1 else 1.0
 
