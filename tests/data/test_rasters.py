@@ -100,6 +100,15 @@ def test_the_tag_holds_where_colours_are_converted(path, kind):
         assert_array_equal(prepare(source).mask, VALID)
 
 
+def test_the_tag_is_part_of_a_pil_images_digest(path):
+    digests = set()
+    for tag in ("0", "7"):
+        tifffile.imwrite(path, GREY, **no_data(tag))
+        with Image.open(path) as image:
+            digests.add(as_samples([image])[0].digest())
+    assert len(digests) == 2
+
+
 def test_tiles_left_out_hold_the_fill(path):
     tiles = [np.ones((64, 32), np.int16), None, None]
     options = {"shape": (64, 80), "dtype": "i2", "tile": (64, 32), "compression": "zlib"}

@@ -27,6 +27,8 @@ HDF5_SUFFIXES = frozenset({".h5", ".hdf5"})
 BAG_SUFFIXES = HDF5_SUFFIXES | {".npy"}
 
 _CHUNK_BYTES = 1 << 20
+# Compression, photometric, description, extra samples and no-data: what `pil_images` reads.
+_MEANINGFUL_TIFF_TAGS = (259, 262, 270, 338, 42113)
 _DECODING = threading.Lock()
 
 
@@ -226,6 +228,8 @@ def _digest_of(source: Source) -> bytes:
             colours = source.getpalette("RGBA"), source.info.get("transparency")
             layout = source.mode, source.size, orientation_of(source)
         hasher.update(repr((layout, colours)).encode())
+        if tags := getattr(source, "tag_v2", None):
+            hasher.update(repr([tags.get(code) for code in _MEANINGFUL_TIFF_TAGS]).encode())
         hasher.update(source.tobytes())
     else:
         hasher.update(repr((source.dtype.str, source.shape)).encode())
