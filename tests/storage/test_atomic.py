@@ -21,6 +21,29 @@ def test_output_appears_only_on_success_with_usual_permissions(tmp_path):
     assert set(tmp_path.iterdir()) == {usual, path}
 
 
+@pytest.mark.parametrize("mode", [0o600, 0o640, 0o666])
+@pytest.mark.parametrize("name", ["file", "link"])
+def test_replaced_file_keeps_its_mode_and_owner_and_is_never_more_open(tmp_path, mode, name):
+    path = tmp_path / "file"
+    path.touch()
+    path.chmod(mode)
+    os.utime(path, (0, 0))
+    if os.geteuid() == 0:
+        os.chown(path, 1234, 5678)
+    (tmp_path / "link").symlink_to(path)
+    before = path.stat()
+    with atomic_output(tmp_path / name) as temporary:
+        assert not stat.S_IMODE(temporary.stat().st_mode) & ~mode
+        temporary.write_text("new")
+    after = path.stat()
+    assert (after.st_mode, after.st_uid, after.st_gid) == (
+        before.st_mode,
+        before.st_uid,
+        before.st_gid,
+    )
+    assert path.read_text() == "new" and after.st_mtime > 0
+
+
 @pytest.mark.parametrize(
     ("failure", "raised", "message"),
     [

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
+from fisherkit.cli.destinations import check_output
 from fisherkit.cli.options import (
     Data,
     ImageOptions,
@@ -14,7 +15,7 @@ from fisherkit.cli.options import (
     SettingOptions,
     option,
 )
-from fisherkit.cli.output import check_output, print_metrics, print_table
+from fisherkit.cli.output import print_metrics, print_table
 from fisherkit.errors import InputError
 
 
@@ -34,11 +35,12 @@ def cross_validate(
     """Estimate accuracy without a test set, by training once for each fold."""
     from fisherkit.evaluation import cross_validation
 
-    for output in (report, out):
-        check_output(output, data, settings.config, model.encoder)
     if report is not None and out is not None and report.resolve() == out.resolve():
         raise InputError(f"--report and --out are both {out}. Give two names.")
     classifier, dataset = model.classifier(settings, images), labels.load(data, "train", images)
+    inputs = data, settings.config, model.encoder
+    check_output(report, "report", *inputs, samples=dataset.samples)
+    check_output(out, "table", *inputs, samples=dataset.samples)
     with run.apply():
         result = cross_validation.cross_validate(classifier, dataset, folds)
         if as_json:

@@ -16,6 +16,7 @@ from fisherkit.cli.options import (
     option,
 )
 from fisherkit.cli.train import train
+from fisherkit.errors import InputError
 
 _TILE = 96
 _STRIDES = {"train": 64, "test": 80}
@@ -66,13 +67,21 @@ def cut_tiles(folder: Path) -> None:
 
     from fisherkit.storage.atomic import atomic_output, make_folder
 
-    photos = (each for each in files(__package__).joinpath("photos").iterdir())
-    for photo in sorted((p for p in photos if p.name.endswith(".jpg")), key=lambda p: p.name):
+    held = files(__package__).joinpath("photos").iterdir()
+    photos = {each.name.removesuffix(".jpg"): each for each in held if each.name.endswith(".jpg")}
+    for part in _STRIDES:
+        for other in (folder / part).glob("[!.]*"):
+            if other.name not in photos:
+                raise InputError(
+                    f"{folder} holds other data, such as {other}, which the demo would mix its "
+                    "own with. Give --out a new folder."
+                )
+    for name, photo in sorted(photos.items()):
         with photo.open("rb") as file:
             image = Image.open(file).convert("RGB")
         border = round(_TRAINING_SHARE * image.width)
         for part, (left, right) in {"train": (0, border), "test": (border, image.width)}.items():
-            place, stride = folder / part / photo.name.removesuffix(".jpg"), _STRIDES[part]
+            place, stride = folder / part / name, _STRIDES[part]
             make_folder(place)
             columns = range(left, right - _TILE + 1, stride)
             for x, y in product(columns, range(0, image.height - _TILE + 1, stride)):

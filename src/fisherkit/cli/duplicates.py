@@ -3,9 +3,10 @@
 import logging
 from typing import Annotated
 
+from fisherkit.cli.destinations import check_output
 from fisherkit.cli.index import IndexFile, open_index
 from fisherkit.cli.options import Json, Report, RunOptions, option
-from fisherkit.cli.output import check_output, print_json, print_table
+from fisherkit.cli.output import print_json, print_table
 from fisherkit.errors import InputError
 
 
@@ -24,7 +25,7 @@ def duplicates(
     """Group the near-copies in an index."""
     if top_k is not None and top_k < 1:
         raise InputError(f"--top-k is {top_k}. Give 1 or more.")
-    check_output(report, index)
+    check_output(report, "report", index)
     loaded = open_index(index)
     with run.apply():
         groups = loaded.duplicates(min_score)

@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Annotated
 
+from fisherkit.cli.destinations import check_output
 from fisherkit.cli.options import ImageOptions, Json, Paths, RunOptions, argument, option
-from fisherkit.cli.output import check_output, print_json
+from fisherkit.cli.output import print_json
 
 
 def embed(
@@ -24,8 +25,8 @@ def embed(
     from fisherkit.runtime.matrices import allocate, release
     from fisherkit.storage.archive import write_vectors
 
-    check_output(out, model, *paths)
     source, samples = images.open_model(model), images.find(paths)
+    check_output(out, "vectors", model, samples=samples)
     width = source._layer(layer).width(source.extractor_)
     require_disk(out.absolute().parent, 4 * len(samples) * width, "the vectors")
     names: list[str] = []

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
+from fisherkit.cli.destinations import check_output
 from fisherkit.cli.options import (
     ImageOptions,
     Json,
@@ -12,7 +13,7 @@ from fisherkit.cli.options import (
     argument,
     option,
 )
-from fisherkit.cli.output import check_output, print_metrics
+from fisherkit.cli.output import print_metrics
 from fisherkit.errors import InputError
 
 
@@ -45,8 +46,8 @@ def evaluate(
 
     if data is None or protocol is not None:
         raise InputError(f"{model} is not an index. Give DATA, labelled images, and no --protocol.")
-    check_output(report, model, data)
     classifier, dataset = images.open_classifier(model), labels.load(data, "test", images)
+    check_output(report, "report", model, data, samples=dataset.samples)
     with run.apply():
         predictions = predict_dataset(classifier, dataset, images.strict)
         print_metrics(predictions.metrics(), as_json)

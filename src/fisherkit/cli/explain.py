@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
+from fisherkit.cli.destinations import check_output
 from fisherkit.cli.options import ImageOptions, Json, ModelFile, RunOptions, argument, option
-from fisherkit.cli.output import check_output, print_json, print_table
+from fisherkit.cli.output import print_json, print_table
 from fisherkit.errors import InputError
 
 if TYPE_CHECKING:
@@ -37,9 +38,7 @@ def explain(
     if len(samples) > 1:
         raise InputError(f"{path} holds {len(samples):,} samples. Give one.")
     sample = samples[0]
-    check_output(
-        out, model, *(each for each in (sample.source, sample.mask) if isinstance(each, Path))
-    )
+    check_output(out, "picture", model, samples=samples)
     column = None if label is None else _column_of(label, classifier)
     with run.apply():
         probabilities = classifier.predict_proba(samples)[0]

@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Annotated
 
+from fisherkit.cli.destinations import check_output
 from fisherkit.cli.options import ImageOptions, Json, RunOptions, SettingOptions, argument, option
-from fisherkit.cli.output import check_output, print_json, print_table
+from fisherkit.cli.output import print_json, print_table
 
 
 def fit_encoder(
@@ -20,9 +21,9 @@ def fit_encoder(
     from fisherkit.models.encoder import ImageEncoder
     from fisherkit.storage.objects import save_object
 
-    check_output(out, settings.config, *paths)
     arguments = settings.arguments(max_pixels=images.max_pixels)
     encoder, samples = ImageEncoder("x0", strict=images.strict, **arguments), images.find(paths)
+    check_output(out, "model", settings.config, samples=samples)
     with run.apply():
         encoder.fit(samples).set_params(layer="fv")
     save_object(encoder, out)

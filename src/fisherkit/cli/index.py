@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from fisherkit.cli.destinations import check_output
 from fisherkit.cli.options import ImageOptions, Json, RunOptions, SettingOptions, argument, option
-from fisherkit.cli.output import check_output, print_json, print_table
+from fisherkit.cli.output import print_json, print_table
 from fisherkit.errors import InputError
 
 if TYPE_CHECKING:
@@ -37,7 +38,8 @@ def index(
     from fisherkit.settings import with_known_keys
     from fisherkit.storage.objects import save_object
 
-    check_output(out, encoder, settings.config, *paths)
+    samples = images.find(paths)
+    check_output(out, "model", encoder, settings.config, samples=samples)
     arguments = settings.arguments(max_pixels=images.max_pixels if encoder is None else None)
     is_update = not rebuild and out.exists() and out.stat().st_size > 0
     result = _existing_index(out) if is_update else ImageIndex()
@@ -51,7 +53,6 @@ def index(
     result.encoder = None if encoder is None else images.open_model(encoder)
     result.layer, result.strict = layer or result.layer, images.strict
     result.compress |= compress
-    samples = images.find(paths)
     with run.apply():
         (result.update if is_update else result.fit)(samples)
         save_object(result, out)

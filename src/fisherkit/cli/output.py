@@ -7,8 +7,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from fisherkit.errors import InputError
-
 _METRIC_NAMES = {
     "n_images": "Images",
     "n_skipped": "Skipped",
@@ -51,18 +49,6 @@ def print_metrics(metrics: Mapping[str, Any], as_json: bool) -> None:
             for key, value in metrics.items()
             if value or key != "n_skipped"
         )
-
-
-def check_output(path: Path | None, *inputs: Path | str | None) -> None:
-    """Refuse, before the long work, an output that cannot be written or would replace an input."""
-    from fisherkit.storage.atomic import check_writable
-
-    if path is None:
-        return
-    check_writable(path)
-    for given in inputs:
-        if given is not None and path.exists() and Path(given).exists() and path.samefile(given):
-            raise InputError(f"The output {path} is also an input. Choose another name.")
 
 
 def _printable(value: object) -> str:

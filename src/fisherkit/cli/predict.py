@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
+from fisherkit.cli.destinations import check_output
 from fisherkit.cli.options import ImageOptions, Json, ModelFile, Paths, RunOptions, option
-from fisherkit.cli.output import check_output, print_json, print_table
+from fisherkit.cli.output import print_json, print_table
 from fisherkit.errors import InputError
 
 if TYPE_CHECKING:
@@ -35,8 +36,8 @@ def predict(
         raise InputError(f"--top-k is {top_k}. Give 1 or more.")
     if not 0 <= min_confidence <= 1:
         raise InputError(f"--min-confidence is {min_confidence}. Give a number from 0 to 1.")
-    check_output(out, model, *paths)
     classifier, samples = images.open_classifier(model), images.find(paths)
+    check_output(out, "table", model, samples=samples)
 
     def records() -> Iterator[dict[str, Any]]:
         for rows, batch in classifier._stream_probabilities(samples, images.strict):

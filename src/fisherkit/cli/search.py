@@ -2,9 +2,10 @@
 
 from typing import Annotated
 
+from fisherkit.cli.destinations import check_output
 from fisherkit.cli.index import IndexFile, open_index
 from fisherkit.cli.options import ImageOptions, Json, Paths, Report, RunOptions, option
-from fisherkit.cli.output import check_output, print_json, print_table
+from fisherkit.cli.output import print_json, print_table
 from fisherkit.errors import InputError
 
 
@@ -21,8 +22,8 @@ def search(
     """Find the indexed images that are most like each query."""
     if top_k < 1:
         raise InputError(f"--top-k is {top_k}. Give 1 or more.")
-    check_output(report, index, *paths)
     loaded, samples = open_index(index, images), images.find(paths)
+    check_output(report, "report", index, samples=samples)
     results = []
     with run.apply():
         for row, found, scores in loaded._stream_matches(samples, top_k, images.strict):

@@ -4,6 +4,7 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
+from fisherkit.cli.destinations import check_output
 from fisherkit.cli.options import (
     Data,
     ImageOptions,
@@ -14,7 +15,7 @@ from fisherkit.cli.options import (
     SettingOptions,
     option,
 )
-from fisherkit.cli.output import check_output, print_json, print_table
+from fisherkit.cli.output import print_json, print_table
 from fisherkit.errors import InputError
 
 if TYPE_CHECKING:
@@ -41,10 +42,11 @@ def train(
     from fisherkit.storage.objects import save_object
 
     started = time.monotonic()
-    check_output(out, data, val, settings.config, model.encoder)
     classifier = model.classifier(settings, images)
     dataset = labels.load(data, "train", images)
     validation = _validation(data, val, val_split, images)
+    samples = [*dataset.samples, *(validation[0] if isinstance(validation, tuple) else ())]
+    check_output(out, "model", data, val, settings.config, model.encoder, samples=samples)
     with run.apply():
         classifier.fit(dataset.samples, dataset.targets(), dataset.groups, validation=validation)
     save_object(classifier, out)

@@ -4,8 +4,9 @@ import re
 from pathlib import Path
 from typing import Annotated
 
+from fisherkit.cli.destinations import check_output
 from fisherkit.cli.options import ImageOptions, Json, RunOptions, argument, option
-from fisherkit.cli.output import check_output, print_json, print_table
+from fisherkit.cli.output import print_json, print_table
 from fisherkit.errors import InputError
 
 _MOST_UNITS, _MOST_IMAGES = 64, 32
@@ -34,7 +35,7 @@ def units(
     chosen = None if numbers is None else _parse_units(numbers)
     check_figure_name(out)
     source, samples = images.open_model(model), images.find(paths)
-    check_output(out, model, *(each.source for each in samples if isinstance(each.source, Path)))
+    check_output(out, "picture", model, samples=samples)
     preparer = source.extractor_.preparer
     if preparer.holds_bags_:
         raise InputError(

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -17,7 +18,8 @@ _ABANDONED_AFTER_SECONDS = 3600
 
 def check_writable(path: str | os.PathLike[str]) -> None:
     """Refuse, before the long work, a place where `atomic_output` would fail."""
-    _create_temporary(Path(path)).unlink()
+    with _temporary_beside(Path(path)):
+        pass
 
 
 @contextmanager
@@ -25,23 +27,22 @@ def atomic_output(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield an empty hidden file beside `path`, which replaces it if the block succeeds.
 
     The file has the same suffix, since some writers choose a format by it. If `path` is a
-    link, the file that it points to is replaced.
+    link, the file that it points to is replaced. A replaced file keeps its permissions.
     """
     path = Path(path)
-    temporary = _create_temporary(path)
-    try:
-        yield temporary
-        with temporary.open("rb+") as file:
-            os.fsync(file.fileno())
-        temporary.replace(os.path.realpath(path))
-    except OSError as error:
-        about_another_file = error.filename is not None and str(error.filename) != str(temporary)
-        if error.errno in _NO_SPACE or (error.errno in _NOT_ALLOWED and not about_another_file):
-            raise write_error(path, error) from error
-        raise
-    finally:
-        with suppress(OSError):
-            temporary.unlink()
+    with _temporary_beside(path) as temporary:
+        try:
+            yield temporary
+            with temporary.open("rb+") as file:
+                os.fsync(file.fileno())
+            target = Path(os.path.realpath(path))
+            _copy_permissions(target, temporary)
+            temporary.replace(target)
+        except OSError as error:
+            is_ours = error.filename is None or str(error.filename) == str(temporary)
+            if error.errno in _NO_SPACE or (error.errno in _NOT_ALLOWED and is_ours):
+                raise write_error(path, error) from error
+            raise
 
 
 def remove_abandoned(folder: Path) -> None:
@@ -73,9 +74,19 @@ def write_error(path: Path, error: OSError) -> InputError:
     return InputError(f"Cannot write {path}: {reason}.")
 
 
-def _create_temporary(path: Path) -> Path:
+@contextmanager
+def _temporary_beside(path: Path) -> Iterator[Path]:
     target = Path(os.path.realpath(path))
     temporary = target.parent / f"{_PARTIAL}{os.urandom(8).hex()}{path.suffix}"
+    try:
+        _create(temporary, path, target)
+        yield temporary
+    finally:
+        with suppress(OSError):
+            temporary.unlink()
+
+
+def _create(temporary: Path, path: Path, target: Path) -> None:
     try:
         if target.is_dir():
             raise InputError(f"Cannot write {path}: it is a folder. Give the name of a file.")
@@ -83,7 +94,18 @@ def _create_temporary(path: Path) -> Path:
             raise InputError(f"Cannot write {path}: it is not an ordinary file. Choose another.")
         if target.exists() and not os.access(target, os.W_OK):
             raise InputError(f"Cannot write {path}: it is read-only. Choose another name.")
-        temporary.touch(exist_ok=False)
+        # What replaces a file stays private until it takes that file's permissions.
+        temporary.touch(0o600 if target.exists() else 0o666, exist_ok=False)
     except OSError as error:
         raise write_error(path, error) from error
-    return temporary
+
+
+def _copy_permissions(old: Path, new: Path) -> None:
+    """As far as it is allowed: only root gives a file away, and some disks have no modes."""
+    with suppress(OSError):
+        os.chown(new, -1, old.stat().st_gid)
+        os.chown(new, old.stat().st_uid, -1)
+    with suppress(OSError):
+        shutil.copystat(old, new)  # the mode and any access list, but the times too
+    with suppress(OSError):
+        os.utime(new)
