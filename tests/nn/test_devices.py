@@ -6,7 +6,6 @@ import typer
 
 import fisherkit as fk
 from fisherkit.cli import build_app, main
-from fisherkit.nn.accelerator import open_accelerator
 
 COMMANDS = {
     name: command
@@ -18,7 +17,6 @@ COMMANDS = {
 @pytest.fixture
 def gpus(monkeypatch):
     def pretend(is_built, count):
-        open_accelerator.cache_clear()
         monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: is_built)
         monkeypatch.setattr(torch.cuda, "is_available", lambda: count > 0)
         monkeypatch.setattr(torch.cuda, "device_count", lambda: count)

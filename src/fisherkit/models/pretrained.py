@@ -46,6 +46,7 @@ class Backbone:
         folder: The absolute path; None for a name on the Hub.
         digest: The SHA-256 of its configuration and weights.
         side, mean, deviation: Images are resized to side × side, and each band is standardised.
+        bands: The order in which the network takes red, green and blue.
     """
 
     name: str
@@ -55,6 +56,7 @@ class Backbone:
     side: int
     mean: tuple[float, ...]
     deviation: tuple[float, ...]
+    bands: tuple[int, ...] = (0, 1, 2)
 
     def __post_init__(self) -> None:
         # So that a saved model is refused as it is loaded, before any work.
@@ -64,6 +66,8 @@ class Backbone:
     def named(cls, name: str) -> Self:
         """The network in this folder, or else the newest of this name on the Hub."""
         files = _files(name)
+        from fisherkit.nn.backbone_input import preprocessing
+
         folder = Path(name).expanduser()
         is_local = bool(name) and folder.is_dir()
         if not is_local and "/" not in name:
@@ -74,14 +78,14 @@ class Backbone:
         folder = folder.resolve() if is_local else files.download(name, None)
         revision, place = (None, str(folder)) if is_local else (folder.name, None)
         digest = files.digest(folder, name)
-        return cls(name, revision, place, digest, *files.preprocessing(folder, name))
+        return cls(name, revision, place, digest, *preprocessing(folder, name))
 
     def network(self) -> "Network":
         """The network itself, on the run's device."""
         from fisherkit.nn.backbone import open_network
-        from fisherkit.nn.backbone_files import Preprocessing
+        from fisherkit.nn.backbone_input import Preprocessing
 
-        preprocessing = Preprocessing(self.side, self.mean, self.deviation)
+        preprocessing = Preprocessing(self.side, self.mean, self.deviation, self.bands)
         folder = self._verified_folder()
         return open_network(self.name, folder, self.digest, preprocessing, current().device)
 

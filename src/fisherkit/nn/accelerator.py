@@ -20,6 +20,7 @@ from fisherkit.heads.mlp import MLP
 from fisherkit.nn import mixture
 from fisherkit.nn.descent import Descent, logits_of
 from fisherkit.nn.encoding import BatchEncoder, largest_tensor
+from fisherkit.nn.precision import full_float32
 from fisherkit.nn.transfer import download, upload
 from fisherkit.runtime.matrices import release, row_batches, spans
 
@@ -27,7 +28,6 @@ _EXPECTATION_ROWS = 1 << 16  # summed in float32
 _STRIP_COLUMNS = 2048
 
 
-@cache
 def open_accelerator(name: str) -> "TorchAccelerator":
     """The accelerator of a GPU such as "cuda" or "cuda:1", or an error that says why not."""
     device, count = torch.device(name), torch.cuda.device_count()
@@ -45,12 +45,20 @@ def open_accelerator(name: str) -> "TorchAccelerator":
         names = ", ".join(f"cuda:{number}" for number in range(count))
         raise InputError(f"The device {name} is not there. Choose among {names} and cpu.")
     with memory_errors():
-        return TorchAccelerator(device)
+        # Each thread has a current GPU of its own, so the caller's is named once for all of them.
+        return _accelerator_of(
+            torch.cuda.current_device() if device.index is None else device.index
+        )
+
+
+@cache
+def _accelerator_of(index: int) -> "TorchAccelerator":
+    return TorchAccelerator(torch.device("cuda", index))
 
 
 @contextmanager
 def memory_errors() -> Iterator[None]:
-    """Turn a full GPU into a message. It also serves as a decorator."""
+    """Turn a full GPU into a message."""
     try:
         yield
     except torch.cuda.OutOfMemoryError as error:
@@ -58,6 +66,13 @@ def memory_errors() -> Iterator[None]:
             "The GPU has run out of memory. End other programs that use it, choose smaller "
             "settings, or give --device cpu."
         ) from error
+
+
+@contextmanager
+def on_gpu() -> Iterator[None]:
+    """Work in full float32 that may fill the GPU. It also serves as a decorator."""
+    with memory_errors(), full_float32():
+        yield
 
 
 class TorchAccelerator:
@@ -74,18 +89,18 @@ class TorchAccelerator:
     def has_twin(self, channel: Any) -> bool:
         return type(channel) is FisherChannel  # a subclass has its own way to encode
 
-    @memory_errors()
+    @on_gpu()
     def encode(
         self, channels: Sequence[FisherChannel], scenes: Sequence[Scene]
     ) -> list[FloatArray]:
         return self._encoder.encode(channels, scenes)
 
-    @memory_errors()
+    @on_gpu()
     def expectation(self, descriptors: FloatArray, weights: FloatArray | None) -> Expectation:
         data = torch.tensor(descriptors, device=self.device)
         shares = data.new_ones(len(data)) if weights is None else upload(weights, self.device)
 
-        @memory_errors()
+        @on_gpu()
         def expect(fitted: Mixture, n: int, assignment: str) -> Statistics:
             gaussians = mixture.Gaussians.of(fitted, self.device)
             threshold = None if assignment == "hard" else THRESHOLDS[assignment]
@@ -107,7 +122,7 @@ class TorchAccelerator:
 
         return expect
 
-    @memory_errors()
+    @on_gpu()
     def gram(self, strips: Iterable[FloatArray]) -> FloatArray:
         total: Any = 0
         for strip in strips:
@@ -115,14 +130,14 @@ class TorchAccelerator:
             total += values @ values.T
         return download(total.triu() + total.triu(1).T)
 
-    @memory_errors()
+    @on_gpu()
     def eigenvectors_in_place(self, matrix: FloatArray) -> FloatArray:
         # In float32, CUDA's solver for small matrices blurs the weak axes.
         values, vectors = torch.linalg.eigh(torch.tensor(matrix, device=self.device).double())
         matrix[...] = download(vectors.T)
         return download(values)
 
-    @memory_errors()
+    @on_gpu()
     def combine(self, rows: Rows, coefficients: FloatArray, out: FloatArray) -> None:
         mixes, every = upload(coefficients, self.device).T, np.arange(rows.shape[0])
         for columns in spans(rows.shape[1], _STRIP_COLUMNS):
@@ -130,7 +145,7 @@ class TorchAccelerator:
             out[:, columns] = download(total, getattr(torch, out.dtype.name))
             release(out)
 
-    @memory_errors()
+    @on_gpu()
     def project(self, rows: Rows, axes: FloatArray) -> FloatArray:
         (n, d), resident = rows.shape, self._resident_copy(axes)
         projected = np.empty((n, len(axes)), np.float32)
@@ -142,7 +157,7 @@ class TorchAccelerator:
             projected[batch] = download(total)
         return projected
 
-    @memory_errors()
+    @on_gpu()
     def outputs(
         self, weights: Sequence[FloatArray], biases: Sequence[FloatArray], rows: Rows
     ) -> FloatArray:
@@ -155,7 +170,7 @@ class TorchAccelerator:
 
     @contextmanager
     def descent(self, network: MLP, state: dict[str, Any]) -> Iterator[Callable[..., float]]:
-        with memory_errors():
+        with on_gpu():
             descent = Descent(network, state, self.device)
             yield descent.step
             descent.store()

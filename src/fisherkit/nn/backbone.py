@@ -3,7 +3,7 @@
 import math
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,9 @@ from torch.nn.functional import adaptive_avg_pool2d, interpolate
 from fisherkit.arrays import BoolArray, FloatArray
 from fisherkit.data.samples import Picture
 from fisherkit.errors import InputError
-from fisherkit.nn.backbone_files import Preprocessing, first_line
+from fisherkit.nn.accelerator import on_gpu
+from fisherkit.nn.backbone_files import first_line, quiet_transformers
+from fisherkit.nn.backbone_input import Preprocessing
 from fisherkit.nn.backbone_products import NumpyProducts
 from fisherkit.runtime.blas import single_threaded_blas
 
@@ -28,6 +30,7 @@ class Network:
 
     def __init__(self, folder: Path, preprocessing: Preprocessing, device: str) -> None:
         self._side, self._device = preprocessing.side, torch.device(device)
+        self._bands = list(preprocessing.bands)
         self._mean = torch.tensor(preprocessing.mean, device=device)[:, None, None]
         self._deviation = torch.tensor(preprocessing.deviation, device=device)[:, None, None]
         self._module = _read_module(folder).to(device, memory_format=torch.channels_last)
@@ -42,7 +45,7 @@ class Network:
         """Each picture's pooled vector (width,) and tokens (rows, columns, width)."""
         size = _CPU_BATCH if self._device.type == "cpu" else max(1, len(pictures))
         outputs: list[tuple[FloatArray, FloatArray]] = []
-        with _one_thread(), torch.inference_mode():
+        with _one_thread(), _computing_on(self._device.type), torch.inference_mode():
             for start in range(0, len(pictures), size):
                 batch = torch.cat([self._input(each) for each in pictures[start : start + size]])
                 pooled, tokens = self._forward(batch)
@@ -52,7 +55,7 @@ class Network:
     def _input(self, picture: Picture) -> torch.Tensor:
         """(1, 3, side, side): all of the picture, so that tokens cover what patches do."""
         planes = torch.tensor(picture.pixels, device=self._device).permute(2, 0, 1)
-        planes = (planes.expand(3, -1, -1) - self._mean) / self._deviation
+        planes = (planes.expand(3, -1, -1)[self._bands] - self._mean) / self._deviation
         if picture.mask is not None:
             # Every token sees every pixel, so what lies outside is painted over.
             planes *= torch.tensor(picture.mask, device=self._device)
@@ -91,13 +94,19 @@ def _open_network(
     name: str, folder: Path, digest: str, preprocessing: Preprocessing, device: str
 ) -> Network:
     try:
-        with _one_thread(), _quiet_transformers():
+        with _one_thread(), quiet_transformers(), _computing_on(device):
             return Network(folder, preprocessing, device)
+    except (InputError, MemoryError):
+        raise
     except Exception as error:  # Each architecture fails in its own way.
         raise InputError(
             f"{name} cannot be used as a pretrained network ({first_line(error)}). Give an image "
             "model that transformers has code for, such as facebook/dinov2-small."
         ) from error
+
+
+def _computing_on(device: str) -> AbstractContextManager[None]:
+    return nullcontext() if device == "cpu" else on_gpu()
 
 
 def _read_module(folder: Path) -> Any:
@@ -128,18 +137,3 @@ def _one_thread() -> Iterator[None]:
             yield
     finally:
         torch.set_num_threads(n_threads)
-
-
-@contextmanager
-def _quiet_transformers() -> Iterator[None]:
-    """It would print a progress bar, and a table of the classifier's unused weights."""
-    logging = transformers.logging
-    verbosity, shows_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(verbosity)
-        if shows_bars:
-            logging.enable_progress_bar()
