@@ -6,6 +6,7 @@ from numbers import Integral
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -16,6 +17,7 @@ from pydantic import (
     model_validator,
 )
 
+from fisherkit import limits
 from fisherkit.errors import InputError
 
 
@@ -34,12 +36,23 @@ def _lower(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
-Count = Annotated[int, Field(gt=0)]
-Natural = Annotated[int, Field(ge=0)]
-Positive = Annotated[float, Field(gt=0)]
+def _check_factor(value: float) -> float:
+    # pydantic's own message would spell the bounds out in full.
+    if not limits.SMALLEST_FACTOR <= value <= limits.LARGEST_FACTOR:
+        raise ValueError(
+            f"it should be from {limits.SMALLEST_FACTOR:g} to {limits.LARGEST_FACTOR:g}"
+        )
+    return value
+
+
+Count = Annotated[int, Field(gt=0, le=limits.LARGEST_COUNT)]
+Natural = Annotated[int, Field(ge=0, le=limits.LARGEST_COUNT)]
+Size = Annotated[int, Field(gt=0, le=limits.LARGEST_SIZE)]
+Repeats = Annotated[int, Field(gt=0, le=limits.MOST_REPEATS)]
+Factor = Annotated[float, AfterValidator(_check_factor)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
-Counts = Annotated[tuple[Count, ...], BeforeValidator(_as_list)]
+Sizes = Annotated[tuple[Size, ...], BeforeValidator(_as_list)]
 AnyCase = BeforeValidator(_lower)
 
 
@@ -52,24 +65,24 @@ class Settings(BaseModel):
 
     # Images
     max_pixels: Natural = 100_000
-    min_side: Count = 64
+    min_side: Size = 64
     bands: Annotated[tuple[Natural, ...], BeforeValidator(_as_list)] | None = None
     band_axis: Literal["first", "last"] | None = None
     draft: bool = False
 
     # Descriptors
     features: Annotated[Names, Field(min_length=1)] = ("sift", "lcs")
-    step: Count = 4
-    cell: Annotated[int, Field(ge=2, le=64)] = 6
-    scales: Annotated[int, Field(ge=1, le=16)] = 5
-    min_contrast: Annotated[float, Field(ge=0)] = 0.0005
+    step: Size = 4
+    cell: Annotated[int, Field(ge=2, le=limits.LARGEST_CELL)] = 6
+    scales: Annotated[int, Field(ge=1, le=limits.MOST_SCALES)] = 5
+    min_contrast: Annotated[float, Field(ge=0, le=limits.LARGEST_FACTOR)] = 0.0005
     sift_dimensions: Annotated[int, Field(gt=0, le=128)] = 77
-    colour_dimensions: Count = 45
+    colour_dimensions: Size = 45
     descriptor_dimensions: Count = 128
     position: Annotated[Literal["auto"], AnyCase] | bool = True
 
     # Fisher vectors
-    n_components: Count = 256
+    n_components: Size = 256
     assignment: Annotated[Literal["soft", "hard"], AnyCase] = "soft"
     intra_normalise: bool = True
     pyramid: bool = False
@@ -78,36 +91,36 @@ class Settings(BaseModel):
     colour_weight: Share | None = None
 
     # The deep Fisher network
-    fisher_layers: Count | None = None
-    windows: Annotated[Counts, Field(min_length=1)] | None = None
+    fisher_layers: Annotated[int, Field(gt=0, le=limits.MOST_FISHER_LAYERS)] | None = None
+    windows: Annotated[Sizes, Field(min_length=1)] | None = None
     projection: Annotated[Literal["scores", "wsabie"], AnyCase] | None = None
-    layer_stride: Count | None = None
+    layer_stride: Size | None = None
     shared_root: bool | None = None
-    layer_scores: Count | None = None
+    layer_scores: Size | None = None
     layer_dimensions: Count | None = None
-    layer_components: Count | None = None
+    layer_components: Size | None = None
     layer_assignment: Annotated[Literal["soft", "hard"], AnyCase] | None = None
 
     # Heads
     arch: Annotated[Literal["auto", "svm", "hybrid", "fishnet"], AnyCase] = "auto"
     head: Annotated[Literal["auto", "svm", "logistic", "mlp", "rbf", "arccos"], AnyCase] = "auto"
     class_weight: Annotated[Literal["balanced"], AnyCase] | dict[Any, float] | None = None
-    C: Positive | None = None
+    C: Factor | None = None
     solver: Annotated[Literal["auto", "dual", "sgd"], AnyCase] = "auto"
     quantise: Annotated[Literal["auto"], AnyCase] | bool = "auto"
     reduction: Annotated[Literal["pca", "supervised"], AnyCase] = "pca"
     outputs: Count = 1024
     whitening: Annotated[float, Field(ge=0, le=1)] = 1.0
-    hidden: Counts = (1024,)
+    hidden: Sizes = (1024,)
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.2
-    learning_rate: Positive | None = None
+    learning_rate: Factor | None = None
     max_epochs: Count | None = None
     search: bool = False
-    random_features: Count = 4096
-    gamma: Positive | None = None
-    ensemble: Count = 1
+    random_features: Size = 4096
+    gamma: Factor | None = None
+    ensemble: Repeats = 1
     bag_outputs: Count = 512
-    folds: Annotated[int, Field(ge=2)] = 5
+    folds: Annotated[int, Field(ge=2, le=limits.LARGEST_COUNT)] = 5
 
     # Augmentation
     augment: Annotated[Literal["none", "flip", "standard", "pursuit"], AnyCase] = "none"
@@ -120,7 +133,7 @@ class Settings(BaseModel):
     fuse: str | None = None
     token_components: Count = 32
     finetune: bool = False
-    finetune_epochs: Count = 4
+    finetune_epochs: Repeats = 4
 
     @field_validator("*", mode="before")
     @classmethod

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Option
 
 from fisherkit.errors import InputError
+from fisherkit.limits import LARGEST_COUNT
 
 if TYPE_CHECKING:
     from fisherkit.data.datasets import Dataset
@@ -82,8 +83,8 @@ class ImageOptions:
 
         model = as_model(path)
         if self.max_pixels is not None:
-            if self.max_pixels < 0:
-                raise InputError(f"--max-pixels is {self.max_pixels}. Give 0 or more.")
+            if not 0 <= self.max_pixels <= LARGEST_COUNT:
+                raise InputError(f"--max-pixels is {self.max_pixels}. Give a size in pixels, or 0.")
             model.extractor_.preparer.max_pixels = self.max_pixels
         return model
 

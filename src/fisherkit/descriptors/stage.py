@@ -14,6 +14,7 @@ from fisherkit.descriptors.dense import ColourStatistics, DenseSift
 from fisherkit.descriptors.grid import PatchGrid
 from fisherkit.descriptors.scenes import Scene
 from fisherkit.errors import InputError
+from fisherkit.limits import LARGEST_CELL, LARGEST_SIZE, MOST_SCALES
 from fisherkit.runtime.context import using
 from fisherkit.runtime.executors import thread_map
 from fisherkit.runtime.parameters import check_choice, check_count
@@ -53,8 +54,9 @@ class DenseDescriptors(Transformer):
     def fit(self, X: Iterable[Any], y: Any = None) -> Self:
         """Learn the images' bands and range of values."""
         check_choice("kind", self.kind, ("sift", "lcs"))
-        for name in ("step", "cell", "scales"):
-            check_count(name, getattr(self, name))
+        for name, most in (("step", LARGEST_SIZE), ("cell", LARGEST_CELL), ("scales", MOST_SCALES)):
+            check_count(name, getattr(self, name), most)
+        check_count("max_pixels", self.max_pixels or 0, least=0)
         preparer = ImagePreparer(self.max_pixels).fit(X)
         if preparer.holds_bags_:
             raise InputError("These are bags of descriptors already. Give images.")

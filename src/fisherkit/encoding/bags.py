@@ -20,6 +20,7 @@ from fisherkit.encoding.strays import describe_stray, usual_rows
 from fisherkit.errors import InputError
 from fisherkit.runtime.context import using
 from fisherkit.runtime.executors import thread_map
+from fisherkit.runtime.parameters import check_count, generator_of
 from fisherkit.runtime.progress import notice_once
 
 WeightedBag = tuple[FloatArray, FloatArray | None]
@@ -59,7 +60,7 @@ class _BagEncoder(Transformer):
         """Learn from bags, each (n_i, D), in one pass. `weights` has an (n_i,) for each bag."""
         self._check_settings()
         with using(jobs=self.n_jobs):
-            rng = np.random.default_rng(self.random_state)
+            rng = generator_of(self.random_state)
             bags = _checked(X, weights, None)
             owners, sample, drawn_weights = _sample(bags, self.max_descriptors, rng)
             rows = usual_rows(sample, owners, "bag {}".format)
@@ -132,6 +133,8 @@ class _BagEncoder(Transformer):
             is_count = isinstance(value, Integral) and int(value) > 0
             if not (is_count or (name == "pca" and value is None)):
                 raise InputError(f"{name} is {value!r}. Give a whole number above 0.")
+            if value is not None:
+                check_count(name, value)
         if self.max_descriptors < self.n_components:
             raise InputError(
                 f"max_descriptors is {self.max_descriptors}. Give at least n_components, "

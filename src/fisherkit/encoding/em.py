@@ -71,7 +71,7 @@ def fit_mixture(
 
     # Early rounds move far, so a part of the data steers them as well as all of it would.
     least = min(n, _ROUGH_ROWS_PER_COMPONENT * n_components)
-    rows = [max(least, n >> min(3, (max_iter - 1 - i) // 5)) for i in range(max_iter)]
+    rows = (max(least, n >> min(3, (max_iter - 1 - i) // 5)) for i in range(max_iter))
     mixture = _spherical(_seed_means(data, n_components, rng))
     with track("Fitting the mixture", max_iter) as advance:
         for _ in range(0 if kmeans else _KMEANS_ROUNDS):

@@ -14,7 +14,7 @@ from fisherkit.runtime.budget import require_memory
 from fisherkit.runtime.context import current
 from fisherkit.runtime.executors import thread_map
 from fisherkit.runtime.matrices import allocate, as_rows, release, spans
-from fisherkit.runtime.parameters import check_count
+from fisherkit.runtime.parameters import check_count, generator_of
 from fisherkit.runtime.progress import track
 
 _CENTROIDS = 256
@@ -52,7 +52,7 @@ class ProductQuantiser(Transformer):
         require_memory(4 * n_parts * _CENTROIDS * width, "the quantiser")
         codebooks = np.empty((n_parts, _CENTROIDS, width), np.float32)
         # In random order, since the first rows become the first centroids.
-        sample = np.random.default_rng(self.random_state).permutation(n)[:_MOST_TRAINING_ROWS]
+        sample = generator_of(self.random_state).permutation(n)[:_MOST_TRAINING_ROWS]
 
         def fit_parts(strip: FloatArray, books: FloatArray, parts: slice) -> None:
             vectors = np.ascontiguousarray(strip[:, _columns(parts, width)])

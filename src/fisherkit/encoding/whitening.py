@@ -25,7 +25,7 @@ from fisherkit.runtime.matrices import (
     row_batches,
     spans,
 )
-from fisherkit.runtime.parameters import check_count, check_non_negative
+from fisherkit.runtime.parameters import check_count, check_non_negative, generator_of
 from fisherkit.runtime.products import gram as gram_matrix
 from fisherkit.runtime.products import matmul
 from fisherkit.runtime.progress import notice_once, track
@@ -81,7 +81,7 @@ class Whitening(Transformer):
         rows = as_rows(X)
         n, d = rows.shape
         gram = None if gram is None else as_gram(gram, n)
-        order = np.random.default_rng(self.random_state).permutation(n)
+        order = generator_of(self.random_state).permutation(n)
         sample = np.sort(order[: self._sample_size(n, d)])
         side = min(len(sample), d)
         require_memory(_EIGENSOLVER_BYTES * side * side, "whitening")

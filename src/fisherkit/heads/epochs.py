@@ -9,6 +9,7 @@ import numpy as np
 from fisherkit.arrays import IntArray
 from fisherkit.base import Estimator
 from fisherkit.runtime.checkpoints import Checkpoint
+from fisherkit.runtime.parameters import generator_of
 
 
 class Epochs:
@@ -54,7 +55,7 @@ class TrainingCheckpoint:
 
 def seed_of(random_state: Any) -> int:
     """One integer from a seed, a generator or None."""
-    return int(np.random.default_rng(random_state).integers(1 << 62))
+    return int(generator_of(random_state).integers(1 << 62))
 
 
 def _writable(value: Any) -> Any:

@@ -9,7 +9,7 @@ from fisherkit.arrays import FloatArray
 from fisherkit.base import Transformer
 from fisherkit.runtime.budget import require_memory
 from fisherkit.runtime.matrices import as_rows, map_rows
-from fisherkit.runtime.parameters import check_choice, check_count, check_positive
+from fisherkit.runtime.parameters import check_choice, check_count, check_positive, generator_of
 from fisherkit.runtime.products import matmul
 
 
@@ -48,7 +48,7 @@ class RandomFeatures(Transformer):
         check_positive("gamma", self.gamma)
         d = as_rows(X).shape[1]
         require_memory(4 * d * self.n_components, "the random features")
-        rng = np.random.default_rng(self.random_state)
+        rng = generator_of(self.random_state)
         self.weights_ = rng.standard_normal((d, self.n_components), np.float32)
         self.phases_: FloatArray | None = None
         if self.kernel == "rbf":

@@ -19,6 +19,7 @@ from fisherkit.heads.epochs import Epochs, TrainingCheckpoint, seed_of
 from fisherkit.heads.head import Head, labelled_rows
 from fisherkit.heads.links import sigmoid, softmax
 from fisherkit.heads.schedule import Schedule
+from fisherkit.limits import LARGEST_SIZE
 from fisherkit.metrics.precision import mean_average_precision
 from fisherkit.runtime.budget import require_memory
 from fisherkit.runtime.context import current, using
@@ -160,7 +161,7 @@ class MLP(Head):
         if np.ndim(self.hidden) != 1:
             raise InputError(f"hidden must list widths, such as (1024,), not {self.hidden!r}.")
         for width in self.hidden:
-            check_count("Each width in hidden", width)
+            check_count("Each width in hidden", width, LARGEST_SIZE)
         check_non_negative("dropout", self.dropout, below=1)
         check_positive("learning_rate", self.learning_rate)
         check_non_negative("momentum", self.momentum, below=1)
@@ -173,6 +174,7 @@ class MLP(Head):
             ends = list(self.schedule) if np.ndim(self.schedule) == 1 else []
             for end in ends:
                 check_positive("Each epoch in schedule", end)
+                check_non_negative("Each epoch in schedule", end, below=LARGEST_SIZE)
             if not ends or ends != sorted(ends):
                 raise InputError(
                     f"schedule must list epochs in order, such as (6, 8, 9), not {self.schedule!r}."

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from fisherkit.errors import InputError
+from fisherkit.limits import LARGEST_COUNT, LARGEST_SIZE
 from fisherkit.runtime.accelerator import Accelerator
 from fisherkit.runtime.blas import single_threaded_blas
 from fisherkit.runtime.machine import usable_cpus, usable_memory
@@ -118,13 +119,15 @@ def scratch_folder() -> Path:
 def parse_memory(memory: int | str) -> int:
     """Bytes in an amount such as 4G, 512MB or 1.5 GiB. Units are powers of 1,024."""
     n_bytes = 0
-    if isinstance(memory, Real) and math.isfinite(memory):
+    if isinstance(memory, Real) and abs(memory) < math.inf:
         n_bytes = int(memory)
-    elif amount := re.fullmatch(r"\s*(\d*\.?\d+)\s*([kmgt])(?:i?b?)\s*", str(memory).lower()):
+    elif amount := re.fullmatch(
+        r"\s*(\d{0,20}\.?\d{1,20})\s*([kmgt])(?:i?b?)\s*", str(memory).lower()
+    ):
         n_bytes = int(float(amount[1]) * 1024 ** (1 + "kmgt".index(amount[2])))
     elif re.fullmatch(r"\s*\d{7,}\s*", str(memory)):  # a shorter number has lost its unit
         n_bytes = int(memory)
-    if n_bytes <= 0:
+    if not 0 < n_bytes <= LARGEST_COUNT:
         raise InputError(f"'{memory}' is not an amount of memory. Write it like 4G or 512M.")
     return n_bytes
 
@@ -142,7 +145,7 @@ def _process_run() -> Run:
 
 
 def _thread_count(jobs: int) -> int:
-    if not isinstance(jobs, Integral) or jobs == 0:
+    if not isinstance(jobs, Integral) or jobs == 0 or jobs > LARGEST_SIZE:
         raise InputError(f"{jobs!r} is not a number of jobs. Give 1 or more, or -1 for all CPUs.")
     return int(jobs) if jobs > 0 else max(1, _defaults().jobs + 1 + int(jobs))
 
