@@ -12,7 +12,7 @@ CPP := $(shell find cpp benchmarks -name '*.h' -o -name '*.cpp')
 INSTALL := $(BIN)/pip install --quiet --no-build-isolation
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS
 
-.PHONY: help demo test lint format docs examples wheel-check kernel-tests sanitize aarch64 tiny-benchmarks clean
+.PHONY: help demo test lint format docs examples wheel-check lowest kernel-tests sanitize aarch64 tiny-benchmarks clean
 
 help:  ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' Makefile
@@ -42,6 +42,9 @@ examples: $(VENV)/.dev  ## Run the examples in the README and the guides
 
 wheel-check: $(VENV)/.tools  ## Build a wheel, and use it from an empty environment
 	bash .ci/check-wheel $(BIN)/python
+
+lowest: $(VENV)/.base  ## Run a part of the tests on the lowest versions that are allowed
+	JOBS=$(JOBS) bash .ci/check-lowest $(BIN)/python
 
 # $(call kernel_tests,FOLDER,CMAKE OPTIONS)
 define kernel_tests

@@ -31,10 +31,12 @@ jobs:
 
   checks:
     runs-on: ubuntu-24.04
+    env:
+      PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu  # PyTorch without CUDA
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
       - run: sudo apt-get update && sudo apt-get install -y g++-aarch64-linux-gnu qemu-user
-      - run: make lint sanitize aarch64 docs examples wheel-check
+      - run: make lint sanitize aarch64 docs examples wheel-check lowest
