@@ -121,8 +121,9 @@ def _read_module(folder: Path) -> Any:
     # Missing weights are drawn at random. A classifier's checkpoint has no pooler, which is unused.
     if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
         raise ValueError(f"its files lack {len(missing)} weights, such as {missing[0]}")
-    module = getattr(module, "vision_model", module)  # of a model of images and text
-    if module.main_input_name != "pixel_values":
+    if hasattr(module, "vision_model"):  # of a model of images and text
+        module = module.vision_model
+    elif module.main_input_name != "pixel_values":
         raise ValueError("it does not take images")
     return module.eval()
 
