@@ -4,7 +4,6 @@ import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from fisherkit.arrays import FloatArray
 from fisherkit.data.samples import Picture, as_samples
 from fisherkit.descriptors.scenes import Scene
 from fisherkit.encoding.channel import FisherChannel, join_patches
+from fisherkit.forking import cached_property
 
 
 @dataclass(frozen=True)

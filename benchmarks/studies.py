@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from benchmarks.harness import Results
 from benchmarks.studies_report import claims, draw
 from fisherkit.data.datasets import load_dataset
 from fisherkit.data.splits import hold_out
+from fisherkit.forking import cached_property
 from fisherkit.models.augmentation import pursue
 from fisherkit.models.blocks import WeightedBlocks
 from fisherkit.models.features import Skipped, store_features

@@ -12,6 +12,10 @@ class UnreadableSampleError(InputError):
     """One image or bag cannot be used; a run may skip it and go on."""
 
 
+class ChangedSampleError(UnreadableSampleError):
+    """A sample is not what its digest says, so nothing may be kept under that digest."""
+
+
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
     """Import `module`, or say which extra `purpose` needs."""
     try:

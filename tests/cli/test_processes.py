@@ -36,12 +36,12 @@ ENCODE_FOR_EVER = """
     import os
     from fisherkit.models import extractor, features
     extractor.raise_if_stopped = lambda: None  # as in one very large image
-    features._IN_MEMORY_SHARE, encode = 0, extractor._encode_task
+    features._IN_MEMORY_SHARE, encode = 0, extractor._mean_vectors
     def endless(*arguments):
         os.write(1, b"encoding\\n")
         while True:
             encode(*arguments)
-    extractor._encode_task = endless
+    extractor._mean_vectors = endless
 """
 REPORT_PEAK = """
     import atexit

@@ -97,13 +97,14 @@ def test_validation_images(texture_parts, out, options, n_held_out):
 
 def test_validating_on_the_training_images_is_pointed_out(texture_parts, out):
     outcome = run("train", texture_parts, "--out", out, "--val-split", "train", *OPTIONS)
-    assert "36 validation files are training files too" in outcome.err
+    assert "36 validation images are training images too" in outcome.err
 
 
 def test_group_column_keeps_twins_from_flattering_the_score(tmp_path, out):
     noise = np.random.default_rng(0).integers(256, size=(16, 64, 64, 3), dtype=np.uint8)
     labels = ["a", "b"] * 24
-    paths = write_class_folders(tmp_path, [*noise] * 3, labels)
+    twins = [image ^ np.eye(64, dtype=np.uint8)[..., None] * n for n in range(3) for image in noise]
+    paths = write_class_folders(tmp_path, twins, labels)
     rows = (f"{path},{labels[row]},{row % 16}" for row, path in enumerate(paths))
     (tmp_path / "labels.csv").write_text("\n".join(["path,label,patient", *rows]))
     command = ["train", tmp_path / "labels.csv", "--out", out, "--json", *OPTIONS]
@@ -114,7 +115,9 @@ def test_group_column_keeps_twins_from_flattering_the_score(tmp_path, out):
 def test_frozen_layer_of_another_model(texture_parts, hybrid_file, out):
     options = ["--encoder", hybrid_file, "--layer", "x1", "--features", "sift", "--max-pixels", 0]
     outcome = run("train", texture_parts / "train", "--out", out, *options)
-    assert outcome.err == "The setting features has no effect: the encoder is fitted already.\n"
+    unused, flattered = outcome.err.splitlines()
+    assert unused == "The setting features has no effect: the encoder is fitted already."
+    assert "x1 learned from the labels of all of these images" in flattered
     assert outcome.table["Weights"] == "x1 1.00"
     assert run("evaluate", out, texture_parts, "--json").record["top1"] == 1
     model = fk.load(out)

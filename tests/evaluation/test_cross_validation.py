@@ -37,8 +37,11 @@ def test_each_answer_is_that_of_a_model_trained_without_its_fold(dataset):
 def test_a_cache_never_lends_a_fold_an_encoder_that_saw_its_images(dataset, tmp_path, monkeypatch):
     seen, fit = [], FisherChannel.fit
 
+    def names(holder):
+        return {sample.name for sample in holder.samples}
+
     def spy(channel, source):
-        seen.append(set(source.samples))
+        seen.append(names(source))
         return fit(channel, source)
 
     with using(cache=tmp_path):
@@ -47,7 +50,7 @@ def test_a_cache_never_lends_a_fold_an_encoder_that_saw_its_images(dataset, tmp_
         for n_folds in (5, 6):
             seen.clear()
             folds = cross_validate(classifier(), dataset, n_folds).fold_of_row
-            assert seen == [set(dataset.subset(folds != f + 1).samples) for f in range(n_folds)]
+            assert seen == [names(dataset.subset(folds != f + 1)) for f in range(n_folds)]
         seen.clear()
         cross_validate(classifier(), dataset, 5)
     assert not seen

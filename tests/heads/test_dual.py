@@ -10,6 +10,7 @@ from fisherkit.data.targets import Targets, as_targets
 from fisherkit.errors import InputError
 from fisherkit.heads import dual
 from fisherkit.heads.dual import solve_dual
+from fisherkit.heads.linear import LinearSVM
 from tests.heads.problems import digits, tagged_digits
 
 
@@ -105,3 +106,12 @@ def test_identical_rows_give_the_class_priors(value):
 def test_a_gram_matrix_of_another_size_is_refused():
     with pytest.raises(InputError, match=r"\(3, 3\).*\(2, 2\)"):
         solve_dual(np.eye(3), as_targets([0, 1]), 1)
+
+
+def test_stopping_before_convergence_draws_a_notice(caplog):
+    rng = np.random.default_rng(0)
+    rows, labels = rng.standard_normal((200, 5), np.float32), rng.integers(2, size=200)
+    LinearSVM(C=0.1).fit(rows, labels)
+    assert caplog.text == ""
+    LinearSVM(C=1e4).fit(rows, labels)
+    assert "has not converged at C = 10000 after 1,000 sweeps" in caplog.text

@@ -27,10 +27,15 @@ class Encodings:
     """The samples that are encoded from now on."""
 
     def __init__(self, monkeypatch):
-        self._calls = spy(monkeypatch, extractor, "_encode_task")
+        self._calls = spy(monkeypatch, extractor.Extractor, "encode")
 
     def take(self):
         """Their sorted names since the last call."""
-        names = [sample.name for (_, task), _ in self._calls for sample in task.samples]
+        names = [
+            samples[row].name
+            for (_, samples, tasks, *_), _ in self._calls
+            for rows, _ in tasks
+            for row in rows
+        ]
         self._calls.clear()
         return sorted(names)

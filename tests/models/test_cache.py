@@ -1,18 +1,22 @@
 """What a cache spares a second run, and what is left without one."""
 
-import logging
+import shutil
 import tempfile
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from PIL import Image
+from sklearn.model_selection import cross_val_predict
 
 import fisherkit as fk
+from fisherkit.data.preparation import ImagePreparer
 from fisherkit.data.samples import as_samples
 from fisherkit.encoding.channel import FisherChannel
 from fisherkit.models import features, recipes
+from fisherkit.runtime import keys
 from fisherkit.runtime.context import using
+from fisherkit.runtime.shards import DiskShard
 from fisherkit.storage.tensors import TensorFile
 from tests.models.spies import Encodings, narrow_pursuit, spy
 from tests.synthetic import TINY, TINY_NETWORK, textures, write_class_folders
@@ -51,16 +55,123 @@ def test_another_head_fits_no_mixture_and_encodes_nothing(
     assert_array_equal(probabilities, fresh.predict_proba(paths))
 
 
-def test_only_added_and_changed_images_are_encoded(classifier, paths, encodings, caplog):
-    caplog.set_level(logging.INFO, "fisherkit")
-    classifier().fit(paths[:-2], LABELS[:-2])
-    assert "cached encoder is kept" not in caplog.text
+def test_on_a_given_encoder_only_added_and_changed_images_are_encoded(paths, encodings, tmp_path):
+    encoder = fk.ImageEncoder(settings=TINY).fit(paths)
+    model = fk.ImageClassifier(encoder=encoder, cache=tmp_path / "cache")
+    model.fit(paths[:-2], LABELS[:-2])
     encodings.take()
     Image.fromarray(IMAGES[0][::-1]).save(paths[0])
     paths[1] = paths[1].rename(paths[1].with_name("renamed.png"))
-    assert classifier().fit(paths, LABELS).summary_["validation_score"] == 1
+    assert model.fit(paths, LABELS).summary_["validation_score"] == 1
     assert encodings.take() == sorted(map(str, [paths[0], *paths[-2:]]))
-    assert "cached encoder is kept" in caplog.text
+
+
+def saved(model, tmp_path):
+    fk.save(model, tmp_path / "model")
+    return (tmp_path / "model").read_bytes()
+
+
+def test_colour_classes_added_to_grey_ones_are_learned(classifier, tmp_path):
+    grey, labels = textures(6, grey=True)
+    tints = np.array([[1, 0.5, 0.5], [0.5, 0.713, 0.713]] * 9)  # of one luma
+    tinted = [(grey[0][..., None] * tint).astype(np.uint8) for tint in tints]
+    tinted = [np.roll(image, shift, axis=0) for shift, image in enumerate(tinted)]
+    everything = [*grey, *tinted], [*labels, *["red", "cyan"] * 9]
+    classifier().fit(grey, labels)
+    model = classifier().fit(*everything)
+    assert model.extractor_.preparer.n_bands_ == 3
+    assert saved(model, tmp_path) == saved(classifier(None).fit(*everything), tmp_path)
+
+
+def test_the_mixture_of_a_subset_is_never_returned_for_the_whole(classifier, tmp_path):
+    classifier(n_components=6).fit(IMAGES, LABELS)
+    classifier().fit(IMAGES[:27], LABELS[:27])
+    cached, fresh = classifier().fit(IMAGES, LABELS), classifier(None).fit(IMAGES, LABELS)
+    assert saved(cached, tmp_path) == saved(fresh, tmp_path)
+
+
+def test_scikit_learn_s_folds_each_get_their_own_encoder(classifier):
+    cached, fresh = (
+        cross_val_predict(model, IMAGES, LABELS, cv=5, method="predict_proba")
+        for model in (classifier(), classifier(None))
+    )
+    assert_array_equal(cached, fresh)
+
+
+def replace_while_read(monkeypatch, path, image, is_put_back=False):
+    """Give `path` another content just before it is next decoded."""
+    prepare, original, todo = ImagePreparer.prepare, path.read_bytes(), [path]
+
+    def racing(preparer, sample):
+        if sample.source not in todo:
+            return prepare(preparer, sample)
+        Image.fromarray(image).save(path.with_suffix(".new"), "PNG")
+        path.with_suffix(".new").replace(todo.pop())
+        content = prepare(preparer, sample)
+        if is_put_back:
+            path.write_bytes(original)
+        return content
+
+    monkeypatch.setattr(ImagePreparer, "prepare", racing)
+
+
+@pytest.mark.parametrize("is_put_back", [False, True])
+def test_a_file_replaced_during_predict_misleads_no_other(
+    classifier, paths, tmp_path, monkeypatch, is_put_back
+):
+    model = classifier(None).fit(paths, LABELS).set_params(cache=tmp_path / "cache")
+    twin = shutil.copy(paths[0], tmp_path / "twin.png")
+    replace_while_read(monkeypatch, paths[0], IMAGES[1], is_put_back)
+    assert model.predict(paths[:3]).tolist() == [LABELS[0 if is_put_back else 1], *LABELS[1:3]]
+    assert model.predict([twin]).tolist() == [LABELS[0]]
+
+
+def test_a_file_that_appears_during_predict_is_not_kept_under_its_name(
+    classifier, paths, tmp_path, monkeypatch
+):
+    model = classifier(None).fit(paths, LABELS).set_params(cache=tmp_path / "cache")
+    replace_while_read(monkeypatch, paths[0], IMAGES[1])
+    paths[0].unlink()
+    assert model.predict(paths[:1]).tolist() == [LABELS[1]]
+    paths[0].unlink()
+    with pytest.raises(fk.InputError, match="Cannot read"):
+        model.predict(paths[:1])
+
+
+def test_a_file_replaced_during_training_leaves_no_mixture_behind(
+    classifier, paths, tmp_path, monkeypatch
+):
+    replace_while_read(monkeypatch, paths[0], IMAGES[1], is_put_back=True)
+    with pytest.raises(fk.InputError, match=r"0000\.png changed during the run"):
+        classifier().fit(paths, LABELS)
+    cached, fresh = classifier().fit(paths, LABELS), classifier(None).fit(paths, LABELS)
+    assert saved(cached, tmp_path) == saved(fresh, tmp_path)
+
+
+def test_an_index_keeps_no_vector_under_another_content_s_digest(paths, monkeypatch):
+    index = fk.ImageIndex(settings=TINY).fit(paths[1:])
+    replace_while_read(monkeypatch, paths[0], IMAGES[1], is_put_back=True)
+    with pytest.raises(fk.InputError, match="changed during the run"):
+        index.update(paths)
+
+
+def test_other_code_shares_nothing(classifier, paths, encodings, monkeypatch):
+    classifier().fit(paths, LABELS)
+    encodings.take()
+    mixtures, heads = spy(monkeypatch, FisherChannel, "fit"), spy(monkeypatch, fk.LinearSVM, "fit")
+    monkeypatch.setattr(keys, "source_digest", lambda: "another")
+    monkeypatch.setattr(keys, "_code_digest", keys._code_digest.__wrapped__)
+    classifier().fit(paths, LABELS)
+    assert (len(encodings.take()), len(mixtures), len(heads)) == (36, 2, 1)
+
+
+def test_a_prediction_opens_only_the_shards_of_its_own_images(classifier, monkeypatch, tmp_path):
+    model = classifier(None, features="sift").fit(IMAGES, LABELS)
+    for image in IMAGES[:20]:
+        model.set_params(cache=tmp_path).predict([image])
+    opened = spy(monkeypatch, DiskShard, "open")
+    assert model.predict(IMAGES[20:21]).tolist() == LABELS[20:21] and len(opened) == 1  # new
+    assert model.predict(IMAGES[:1]).tolist() == LABELS[:1] and len(opened) == 2
 
 
 @pytest.mark.parametrize(

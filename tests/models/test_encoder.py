@@ -66,7 +66,7 @@ def test_fifth_band_can_carry_the_class():
     model = fk.ImageClassifier(n_components=1, settings=TINY).fit(images, LABELS)
     assert model.summary_["validation_score"] == 1
     blind = model.set_params(settings=TINY | {"bands": (0, 1, 2)}).fit(images, LABELS)
-    assert blind.summary_["validation_score"] < 0.5
+    assert blind.score(images, LABELS) < 0.5
 
 
 @pytest.mark.parametrize("layer", ["fv", "x0"])

@@ -1,15 +1,20 @@
 import itertools
 import os
+import shutil
 import socket
+import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
 
+import fisherkit
 from fisherkit.errors import InputError
-from fisherkit.runtime import scheduler
+from fisherkit.runtime import cluster as cluster_module
+from fisherkit.runtime import scheduler, version
 from fisherkit.runtime.context import current, using
 from fisherkit.runtime.executors import distribute
 from fisherkit.runtime.products import matmul
@@ -96,7 +101,7 @@ def test_error_on_a_worker_keeps_its_message(client):
 
 
 def test_worker_that_lacks_a_module_is_a_clear_error(client):
-    with using(client=client), pytest.raises(InputError, match=r"cannot import.*not_installed"):
+    with using(client=client), pytest.raises(InputError, match=r"cannot run.*not_installed"):
         list(distribute(lambda _, name: __import__(name), None, ["not_installed"]))
 
 
@@ -148,3 +153,17 @@ def test_missing_extra_is_named(monkeypatch):
         address = f"tcp://127.0.0.1:{reserved.getsockname()[1]}"
         with pytest.raises(InputError, match="extra 'cluster'"), using(scheduler=address):
             pass
+
+
+def test_a_worker_with_another_fisherkit_is_refused(client, tmp_path):
+    source = shutil.copytree(Path(fisherkit.__file__).parent, tmp_path / "fisherkit")
+    script = "from runpy import run_path; print(run_path(r'%s')['source_digest']())"
+    command = [sys.executable, "-c", script % (source / "runtime" / "version.py")]
+    assert subprocess.check_output(command, text=True).strip() == version.source_digest()
+    with (source / "settings.py").open("a") as file:
+        file.write("# changed\n")
+    other = subprocess.check_output(command, text=True).strip()
+    with pytest.MonkeyPatch.context() as patch, using(client=client):
+        patch.setattr(cluster_module, "source_digest", lambda: other)
+        with pytest.raises(InputError, match="another version of fisherkit"):
+            list(distribute(project, WEIGHTS, range(3)))

@@ -58,7 +58,7 @@ def test_later_run_misses_only_what_is_new(tmp_path):
 @pytest.mark.parametrize("position", [0, 20, 150, -WIDTH, -1])
 def test_damaged_shard_counts_as_missing(tmp_path, caplog, position):
     filled(tmp_path)
-    path = min((tmp_path / "key").iterdir())
+    path = min(tmp_path.rglob("*.shard"))
     content = bytearray(path.read_bytes())
     content[position] ^= 1
     path.write_bytes(content)
@@ -73,9 +73,10 @@ def test_damaged_shard_counts_as_missing(tmp_path, caplog, position):
 
 def test_sound_copy_stands_in_for_a_damaged_shard(tmp_path):
     filled(tmp_path, shard_rows=30)
-    (path,) = (tmp_path / "key").iterdir()
+    filled(tmp_path, shard_rows=30)
+    path = min(tmp_path.rglob("*.shard"))
     content = path.read_bytes()
-    path.with_name("0.shard").write_bytes(content[:-1] + bytes([content[-1] ^ 1]))
+    path.write_bytes(content[:-1] + bytes([content[-1] ^ 1]))
     assert_array_equal(everything(FeatureStore(tmp_path, "key", WIDTH)), VECTORS)
 
 
@@ -100,7 +101,7 @@ def test_no_file_stays_open(tmp_path):
 
 def test_full_disk_damages_nothing(tmp_path):
     store = filled(tmp_path)
-    paths = set((tmp_path / "key").iterdir())
+    paths = {path for path in tmp_path.rglob("*") if path.is_file()}
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (WIDTH, limits[1]))
     try:
@@ -108,7 +109,7 @@ def test_full_disk_damages_nothing(tmp_path):
             store.add([b"n" * 16], VECTORS[:1])
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert set((tmp_path / "key").iterdir()) == paths
+    assert {path for path in tmp_path.rglob("*") if path.is_file()} == paths
     assert store.missing([*DIGESTS, b"n" * 16]) == [30]
 
 
@@ -117,3 +118,16 @@ def test_cache_removed_in_mid_run_is_a_clear_error(tmp_path):
     shutil.rmtree(tmp_path / "key")
     with pytest.raises(InputError, match="Keep the cache in place"):
         stored.read(np.arange(3))
+
+
+def test_torn_or_wrong_lines_of_the_directory_only_cost_work(tmp_path):
+    filled(tmp_path, shard_rows=1)
+    listing = tmp_path / "key" / "directory" / "00"
+    lines = listing.read_bytes().split(b"\n")
+    other = next(line for line in lines[2:] if line[32:] != lines[1][32:])
+    wrong = lines[1][:32] + other[32:]  # names a shard that lacks the digest
+    listing.write_bytes(b"\n".join([b"\xff\0", wrong, lines[1][:40], b"../ ..", *lines[2:]]))
+    store = FeatureStore(tmp_path, "key", WIDTH)
+    assert store.missing(DIGESTS[:1]) == [0]
+    store.add(DIGESTS[:1], VECTORS[:1])
+    assert_array_equal(everything(FeatureStore(tmp_path, "key", WIDTH)), VECTORS)

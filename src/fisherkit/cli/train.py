@@ -44,7 +44,7 @@ def train(
     started = time.monotonic()
     classifier = model.classifier(settings, images)
     dataset = labels.load(data, "train", images)
-    validation = _validation(data, val, val_split, images)
+    validation = _validation(data, val, val_split, labels.group, images)
     samples = [*dataset.samples, *(validation[0] if isinstance(validation, tuple) else ())]
     check_output(out, "model", data, val, settings.config, model.encoder, samples=samples)
     with run.apply():
@@ -79,14 +79,19 @@ def summary_rows(classifier: "ImageClassifier") -> list[tuple[str, str]]:
     return [*rows, (f"Validation {metric}", result)]
 
 
-def _validation(data: Path, val: Path | None, split: str | None, images: ImageOptions) -> Any:
+def _validation(
+    data: Path, val: Path | None, split: str | None, group: str | None, images: ImageOptions
+) -> Any:
     if val is None and split is None:
         return None
     try:
         share = float(split or "")
     except ValueError:
-        dataset = LabelOptions(split).load(val or data, "val", images)
-        return dataset.samples, dataset.targets()
+        try:
+            dataset = LabelOptions(split, group).load(val or data, "val", images)
+        except InputError:  # another set need not have the column; `fit` then says so
+            dataset = LabelOptions(split).load(val or data, "val", images)
+        return dataset.samples, dataset.targets(), None, dataset.groups
     if val is not None or not 0 < share < 1:
         raise InputError(
             f"--val-split is {split}. Give a share between 0 and 1 without --val, or a part's name."

@@ -2,7 +2,6 @@
 
 import os
 import struct
-import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -14,7 +13,8 @@ import xxhash
 from PIL import ExifTags, Image
 
 from fisherkit.arrays import Array, BoolArray, FloatArray
-from fisherkit.errors import InputError, UnreadableSampleError
+from fisherkit.errors import ChangedSampleError, InputError, UnreadableSampleError
+from fisherkit.forking import fork_safe_lock
 
 Source = Path | Image.Image | np.ndarray
 
@@ -29,7 +29,7 @@ BAG_SUFFIXES = HDF5_SUFFIXES | {".npy"}
 _CHUNK_BYTES = 1 << 20
 # Compression, photometric, description, extra samples and no-data: what `pil_images` reads.
 _MEANINGFUL_TIFF_TAGS = (259, 262, 270, 338, 42113)
-_DECODING = threading.Lock()
+_DECODING = fork_safe_lock()
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -42,6 +42,7 @@ class Sample:
         mask: An image of the same size, not zero where patches may be used.
         is_bag: Whether the source holds descriptors rather than pixels.
         member: The dataset inside an HDF5 file.
+        identity: The digest under which its results are kept, if they are; see `unchanged`.
     """
 
     source: Source
@@ -49,15 +50,17 @@ class Sample:
     mask: Source | None = None
     is_bag: bool = False
     member: str | None = None
+    identity: bytes | None = None
 
     def digest(self) -> bytes:
-        """16 bytes that change with the content or the mask, but not with the name."""
-        with reading(self.name):
-            content = self.source if self.member is None else read_member(self.source, self.member)
-            digests = _digest_of(content)
-        if self.mask is not None:
-            with reading(self.mask_name):
-                digests += _digest_of(self.mask)
+        """16 bytes that change with the content or the mask. An unreadable one has its name's."""
+        try:
+            with reading(self.name):
+                member = self.member
+                digests = _digest_of(read_member(self.source, member) if member else self.source)
+                digests += b"" if self.mask is None else _digest_of(self.mask)
+        except UnreadableSampleError:  # reported when it is decoded
+            digests = ascii(self.name).encode()
         return xxhash.xxh3_128_digest(digests)
 
     @property
@@ -126,6 +129,23 @@ def read_member(path: Source, member: str) -> Array:
 
     with h5py.File(path, "r") as file:
         return np.asarray(file[member])
+
+
+@contextmanager
+def unchanged(sample: Sample) -> Iterator[None]:
+    """Refuse what the block has decoded, unless it is the content that `identity` stands for."""
+    if sample.identity is None:
+        yield
+        return
+    # The stamps tell of a file that was swapped and put back, which the digest would miss.
+    stamps = _stamps(sample)
+    try:
+        yield
+    finally:
+        if sample.digest() != sample.identity or _stamps(sample) != stamps:
+            raise ChangedSampleError(
+                f"{sample.name} changed during the run. Run again once the files are at rest."
+            )
 
 
 @contextmanager
@@ -217,6 +237,14 @@ def _matrix_members(path: Path) -> list[str]:
     return sorted(members)
 
 
+def _stamps(sample: Sample) -> list[tuple[int, int, int]]:
+    try:
+        files = [each.stat() for each in (sample.source, sample.mask) if isinstance(each, Path)]
+    except (OSError, ValueError):
+        return []
+    return [(file.st_ino, file.st_size, file.st_ctime_ns) for file in files]
+
+
 def _digest_of(source: Source) -> bytes:
     hasher = xxhash.xxh3_128()
     if isinstance(source, Path):
@@ -226,7 +254,7 @@ def _digest_of(source: Source) -> bytes:
     elif isinstance(source, Image.Image):
         with decoded(source):
             colours = source.getpalette("RGBA"), source.info.get("transparency")
-            layout = source.mode, source.size, orientation_of(source)
+            layout = source.format, source.mode, source.size, orientation_of(source)
         hasher.update(repr((layout, colours)).encode())
         if tags := getattr(source, "tag_v2", None):
             hasher.update(repr([tags.get(code) for code in _MEANINGFUL_TIFF_TAGS]).encode())

@@ -5,7 +5,6 @@
 
 import os
 import re
-from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
 from urllib.parse import unquote
@@ -20,6 +19,7 @@ from fisherkit.data.folders import (
 from fisherkit.data.table_cells import (
     Table,
 )
+from fisherkit.forking import cached_property
 
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 # What comes before the path in a file URL, and in Label Studio's address of a local file.

@@ -3,13 +3,13 @@
 import warnings
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from fisherkit.arrays import Array, IntArray
 from fisherkit.errors import InputError
+from fisherkit.forking import cached_property
 
 POSITIVE, NEGATIVE, NEITHER = 1, 0, -1
 

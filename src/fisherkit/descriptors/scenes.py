@@ -1,15 +1,19 @@
 """Samples as channels see them, and the one way in which they are read in parallel."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
+from fisherkit.arrays import FloatArray, IntArray
 from fisherkit.data.preparation import ImagePreparer
-from fisherkit.data.samples import Bag, Picture, Sample
+from fisherkit.data.samples import Bag, Picture, Sample, unchanged
 from fisherkit.descriptors.grid import PatchGrid, Strip
-from fisherkit.errors import InputError, UnreadableSampleError
+from fisherkit.errors import ChangedSampleError, InputError, UnreadableSampleError
 from fisherkit.runtime.context import current
 from fisherkit.runtime.executors import distribute
+from fisherkit.runtime.matrices import spans
 from fisherkit.runtime.progress import notice_once, track
 
 Result = TypeVar("Result")
@@ -41,73 +45,124 @@ class Scene:
         return self._strips[grid]
 
 
+class Done(NamedTuple):
+    """The `result` for a task's readable `rows`, and the `errors` of its others."""
+
+    rows: IntArray
+    result: Any
+    errors: dict[int, UnreadableSampleError]
+
+
 @dataclass(frozen=True)
 class SceneSource:
-    """The samples that a channel is fitted on."""
+    """Samples and what reads them. `folds` (n,) gives each scene its fold."""
 
     preparer: ImagePreparer
     samples: Sequence[Sample]
+    folds: IntArray | None = None
+    check_bag: Callable[[FloatArray, str], None] | None = None
 
     def __len__(self) -> int:
         return len(self.samples)
+
+    def run(
+        self,
+        function: Callable[[Any, Any, Iterator[Scene]], Any],
+        shared: Any,
+        tasks: Sequence[tuple[IntArray, Any]],
+        description: str,
+    ) -> Generator[Done]:
+        """`function(shared, request, scenes)` for each task's rows and request, in order.
+
+        The work goes to threads or the cluster. A scene is read when `function` asks for it.
+        """
+        parcels = (
+            ([self._entry(row) for row in rows.tolist()], request) for rows, request in tasks
+        )
+        reader = replace(self, samples=(), folds=None)  # which travels to workers
+        with track(description, sum(len(rows) for rows, _ in tasks)) as advance:
+            for done, notes in distribute(_run_task, (reader, function, shared), parcels):
+                for note in sorted(notes):
+                    notice_once(note)
+                for row, error in done.errors.items():
+                    self._check_skippable(self.samples[row], error)
+                advance(len(done.rows) + len(done.errors))
+                yield done
 
     def map(
         self,
         function: Callable[[Any, Scene], Result],
         shared: Any,
         description: str,
-        rows: Iterable[int] | None = None,
+        rows: IntArray | None = None,
     ) -> Iterator[tuple[int, Result]]:
-        """`(row, function(shared, scene))` in order, on threads or the cluster.
+        """`(row, function(shared, scene))` for all rows or the given ones, in order.
 
         Unreadable samples are left out in silence: the pass that encodes them reports them.
         """
-        rows = list(range(len(self)) if rows is None else rows)
+        for done in self.run(_on_each, (function, shared), self._tasks(rows), description):
+            yield from zip(done.rows.tolist(), done.result, strict=True)
+
+    def unreadable(self) -> Iterator[dict[int, UnreadableSampleError]]:
+        """The errors by row, a few at a time, from a pass that only reads."""
+        for done in self.run(_on_each, (None, None), self._tasks(None), "Reading"):
+            yield done.errors
+
+    def read(self, sample: Sample) -> Picture | Bag:
+        """One sample's content. Raises `UnreadableSampleError` if it cannot be used."""
+        with unchanged(sample):
+            content = self.preparer.prepare(sample)
+        if self.check_bag is not None and isinstance(content, Bag):
+            self.check_bag(content.descriptors, sample.name)
+        return content
+
+    def _tasks(self, rows: IntArray | None) -> list[tuple[IntArray, None]]:
+        rows = np.arange(len(self)) if rows is None else np.asarray(rows)
         size = _SAMPLES_PER_TASK if self.preparer.max_pixels else 1
-        tasks = (
-            [(int(row), self.samples[row]) for row in rows[start : start + size]]
-            for start in range(0, len(rows), size)
-        )
-        with track(description, len(rows)) as advance:
-            for results, notes in distribute(_map_task, (self.preparer, function, shared), tasks):
-                for note in notes:
-                    notice_once(note)
-                for row, result in results:
-                    advance()
-                    if isinstance(result, UnreadableSampleError):
-                        check_unreadable_here(self.preparer.prepare, self.samples[row], result)
-                    else:
-                        yield row, result
+        return [(rows[span], None) for span in spans(len(rows), size)]
 
+    def _entry(self, row: int) -> tuple[int, int, Sample]:
+        return row, -1 if self.folds is None else int(self.folds[row]), self.samples[row]
 
-def check_unreadable_here(
-    prepare: Callable[[Sample], object], sample: Sample, error: Exception
-) -> None:
-    """Refuse to skip a sample that only a worker of the cluster could not read."""
-    if current().client is None:
-        return
-    try:
-        prepare(sample)
-    except UnreadableSampleError:
-        return
-    raise InputError(
-        f"A worker of the cluster cannot read what this machine can. {error} "
-        f"Every worker must see the images under the same path, such as {sample.source!s:.200}."
-    )
+    def _check_skippable(self, sample: Sample, error: UnreadableSampleError) -> None:
+        if current().client is not None and self._is_readable_here(sample):
+            raise InputError(
+                f"A worker of the cluster cannot read what this machine can. {error} Every worker "
+                f"must see the images under the same path, such as {sample.source!s:.200}."
+            )
+        if isinstance(error, ChangedSampleError):
+            raise error
 
-
-def _map_task(
-    job: tuple[ImagePreparer, Callable[[Any, Scene], Any], Any], task: list[tuple[int, Sample]]
-) -> tuple[list[tuple[int, Any]], list[str]]:
-    preparer, function, shared = job
-    results: list[tuple[int, Any]] = []
-    notes: list[str] = []
-    for row, sample in task:
+    def _is_readable_here(self, sample: Sample) -> bool:
         try:
-            content = preparer.prepare(sample)
-        except UnreadableSampleError as error:
-            results.append((row, error))
-        else:
-            notes += content.notes
-            results.append((row, function(shared, Scene(content, row))))
-    return results, notes
+            self.read(sample)
+        except UnreadableSampleError:
+            return False
+        return True
+
+
+def _run_task(
+    job: tuple[SceneSource, Callable[..., Any], Any],
+    parcel: tuple[list[tuple[int, int, Sample]], Any],
+) -> tuple[Done, set[str]]:
+    (reader, function, shared), (entries, request) = job, parcel
+    rows, errors, notes = [], {}, set[str]()
+
+    def scenes() -> Iterator[Scene]:
+        for row, fold, sample in entries:
+            try:
+                content = reader.read(sample)
+            except UnreadableSampleError as error:
+                errors[row] = error
+            else:
+                rows.append(row)
+                notes.update(content.notes)
+                yield Scene(content, row, fold)
+
+    result = function(shared, request, scenes())
+    return Done(np.array(rows, np.intp), result, errors), notes
+
+
+def _on_each(job: tuple[Callable[..., Any] | None, Any], _: None, scenes: Iterator[Scene]) -> Any:
+    function, shared = job
+    return [function and function(shared, scene) for scene in scenes]

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Collection, Iterator, Sequence
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -19,6 +19,7 @@ from fisherkit.encoding.mixture import Mixture, Statistics
 from fisherkit.encoding.projection import Projection
 from fisherkit.encoding.strays import describe_stray, usual_rows
 from fisherkit.errors import InputError, UnreadableSampleError
+from fisherkit.forking import cached_property
 from fisherkit.runtime.progress import notice_once
 
 _ROWS_FOR_PROJECTION = 100_000

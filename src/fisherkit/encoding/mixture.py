@@ -1,7 +1,6 @@
 """A diagonal Gaussian mixture, and its statistics on the compiled kernel."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from fisherkit._kernels import native
 from fisherkit.arrays import FloatArray, IntArray
 from fisherkit.errors import InputError
+from fisherkit.forking import cached_property
 
 # A Gaussian is dropped when its posterior is under this share of the best one's.
 THRESHOLDS = {"soft": 1e-4, "hard": 1.0}

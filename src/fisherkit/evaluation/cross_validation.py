@@ -1,7 +1,6 @@
 """Cross-validation in which every fold fits its own encoder and makes its own choices."""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,25 +8,24 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from sklearn.base import clone
 
-from fisherkit.arrays import IntArray
+from fisherkit.arrays import Array, IntArray
 from fisherkit.data.csv_output import write_csv
 from fisherkit.data.datasets import Dataset
 from fisherkit.data.folders import some_of
 from fisherkit.data.preparation import ImagePreparer
 from fisherkit.data.splits import make_folds
 from fisherkit.data.targets import POSITIVE
-from fisherkit.errors import InputError, UnreadableSampleError
+from fisherkit.descriptors.scenes import SceneSource
+from fisherkit.errors import InputError
 from fisherkit.evaluation.outcomes import outcomes_of
 from fisherkit.evaluation.predictions import Predictions
 from fisherkit.metrics.classification import summarize
 from fisherkit.models.classifier import ImageClassifier
-from fisherkit.models.features import Skipped, identify
+from fisherkit.models.features import readable_rows
 from fisherkit.models.large_images import check_image_memory
+from fisherkit.models.leaks import pixel_digests, with_copies
 from fisherkit.models.model import as_model
-from fisherkit.runtime.context import current, using
-from fisherkit.runtime.executors import thread_map
-from fisherkit.runtime.progress import track
-from fisherkit.storage.objects import digest_of
+from fisherkit.runtime.context import using
 
 if TYPE_CHECKING:
     from fisherkit.settings import Settings
@@ -68,20 +66,19 @@ def cross_validate(classifier: ImageClassifier, dataset: Dataset, n_folds: int) 
         raise InputError(f"The number of folds is {n_folds}. Give 2 or more.")
     settings, n_given = classifier._resolve_settings(), len(dataset)
     with using():
-        dataset = dataset.subset(_readable_rows(classifier, dataset, settings))
-        targets, folds = dataset.targets(), _folds(dataset, n_folds, settings.seed)
-        digests = identify(dataset.samples)
+        # Found first, so that folds are balanced without the others, and each is named once.
+        source = _source(classifier, dataset, settings)
+        dataset = dataset.subset(readable_rows(source, classifier.strict))
+        groups = with_copies(dataset.groups, pixel_digests(source.preparer, dataset.samples))
+        targets, folds = dataset.targets(), _folds(dataset, groups, n_folds, settings.seed)
         probabilities, thresholds = np.zeros((2, *targets.matrix.shape))
         summaries = []
         for fold in range(folds.max() + 1):
             logger.info("Fold %d of %d", fold + 1, folds.max() + 1)
             kept, held = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
             training = dataset.subset(kept)
-            with using(cache=_own_cache([digests[row] for row in kept])):
-                model = clone(classifier).fit(
-                    training.samples, targets.subset(kept), training.groups
-                )
-                answers = model.predict_proba(dataset.subset(held).samples)
+            model = clone(classifier).fit(training.samples, targets.subset(kept), training.groups)
+            answers = model.predict_proba(dataset.subset(held).samples)
             cells = np.ix_(held, np.flatnonzero(np.isin(targets.classes, model.classes_)))
             probabilities[cells], thresholds[cells] = answers, model.calibration_.thresholds_
             score = None
@@ -106,8 +103,7 @@ def cross_validate(classifier: ImageClassifier, dataset: Dataset, n_folds: int) 
     return CrossValidation(predictions, folds[rows] + 1, summaries, first)
 
 
-def _readable_rows(classifier: ImageClassifier, dataset: Dataset, settings: "Settings") -> IntArray:
-    """Found first, so that folds are balanced without the others, and each is named once."""
+def _source(classifier: ImageClassifier, dataset: Dataset, settings: "Settings") -> SceneSource:
     if classifier.encoder is None:
         preparer = ImagePreparer(
             settings.max_pixels,
@@ -121,27 +117,12 @@ def _readable_rows(classifier: ImageClassifier, dataset: Dataset, settings: "Set
     else:
         preparer = as_model(classifier.encoder).extractor_.preparer
         check_image_memory(preparer, dataset.samples)
-
-    def errors_of(row: int) -> dict[int, UnreadableSampleError]:
-        try:
-            preparer.prepare(dataset.samples[row])
-        except UnreadableSampleError as error:
-            return {row: error}
-        return {}
-
-    skipped, is_readable = Skipped(classifier.strict), np.ones(len(dataset), bool)
-    with track("Reading", len(dataset)) as advance:
-        for errors in thread_map(errors_of, range(len(dataset))):
-            skipped.add(errors)
-            is_readable[list(errors)] = False
-            advance(1)
-    skipped.report(len(dataset))
-    return np.flatnonzero(is_readable)
+    return SceneSource(preparer, dataset.samples)
 
 
-def _folds(dataset: Dataset, n_folds: int, seed: int) -> IntArray:
+def _folds(dataset: Dataset, groups: Array | None, n_folds: int, seed: int) -> IntArray:
     targets = dataset.targets()
-    folds = make_folds(targets, dataset.groups, n_folds, seed)
+    folds = make_folds(targets, groups, n_folds, seed)
     unit = "image" if dataset.groups is None else "group"
     if not (targets.matrix[folds >= 0] == POSITIVE).any():
         raise InputError(
@@ -160,9 +141,3 @@ def _folds(dataset: Dataset, n_folds: int, seed: int) -> IntArray:
             names and f" These classes are never tested: {names}.",
         )
     return folds
-
-
-def _own_cache(training_digests: Sequence[bytes]) -> Path | None:
-    """A cache reuses the encoder of a similar set of images, which may hold this fold's answers."""
-    cache = current().cache
-    return cache and cache / "folds" / digest_of(b"".join(training_digests))

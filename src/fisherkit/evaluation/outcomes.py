@@ -1,13 +1,13 @@
 """Answers and truth over one list of classes: the model's, then those that it lacks."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from fisherkit.arrays import Array, BoolArray, FloatArray, IntArray
 from fisherkit.data.targets import NEGATIVE, POSITIVE, Targets, as_targets
 from fisherkit.evaluation.predictions import Predictions
+from fisherkit.forking import cached_property
 
 
 @dataclass(frozen=True, eq=False)

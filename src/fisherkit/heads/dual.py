@@ -11,6 +11,7 @@ from fisherkit.runtime.context import using
 from fisherkit.runtime.matrices import as_gram
 from fisherkit.runtime.parameters import check_choice
 from fisherkit.runtime.products import matmul
+from fisherkit.runtime.progress import notice_once
 from fisherkit.runtime.threads import raise_if_stopped
 
 LOSSES = ("hinge", "logistic")
@@ -98,6 +99,11 @@ def solve_dual(
             scores += drift[:, None]
             if max(violation, np.abs(drift).max()) <= tolerance:
                 break
+        else:
+            notice_once(
+                f"The linear solver has not converged at C = {C:g} after {_MOST_SWEEPS:,} sweeps, "
+                "so its scores are approximate. Give a smaller C, or scale the rows to unit length."
+            )
 
         # Coefficients that sum to zero exactly give the same weights with and without centring.
         excess = coefficients.sum(axis=0, dtype=np.float64) / is_free.sum(axis=0).clip(min=1)

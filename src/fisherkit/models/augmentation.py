@@ -14,7 +14,7 @@ from fisherkit.data.views import STANDARD_VIEWS, TRANSFORMATIONS
 from fisherkit.models.blocks import Block, WeightedBlocks
 from fisherkit.models.channels import choose_fitting_set, fit_extractor, usual_weights
 from fisherkit.models.extractor import ORIGINAL, Views
-from fisherkit.models.features import Skipped, identify, store_features
+from fisherkit.models.features import Skipped, store_features
 from fisherkit.models.kernels import USUAL_C, KernelSearch
 from fisherkit.models.validation import HeldOut, TrainingSet
 from fisherkit.runtime.progress import muted, track
@@ -98,8 +98,7 @@ class _Pilot:
         rows = spread_subset(targets, size, settings.seed)
         self._settings = resolve("fast", settings.model_dump(include=_KEPT_SETTINGS), {"folds": 5})
         self._samples = [samples[row] for row in rows]
-        self._digests = identify(self._samples)
-        fitting = choose_fitting_set(self._samples, self._digests, self._settings, "pursuit")
+        fitting = choose_fitting_set(self._samples, self._settings)
         with muted():
             self._extractor = fit_extractor(fitting, self._settings)
         self._vectors: dict[str, FloatArray] = {}
@@ -123,7 +122,7 @@ class _Pilot:
     def _encode(self, view: str) -> Array:
         with muted():
             features = store_features(
-                self._extractor, self._samples, [(view,)], Skipped(quiet=True), self._digests
+                self._extractor, self._samples, [(view,)], Skipped(quiet=True)
             )
         matrix = WeightedBlocks(features.views[view,], usual_weights(list(self._extractor.blocks)))
         self._vectors[view] = matrix.read(np.arange(len(features.rows))).astype(np.float16)

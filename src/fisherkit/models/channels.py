@@ -1,12 +1,11 @@
 """From settings to fitted channels."""
 
-import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -24,21 +23,18 @@ from fisherkit.models.blocks import Weights, normalised
 from fisherkit.models.extractor import Extractor
 from fisherkit.models.large_images import check_image_memory
 from fisherkit.models.pretrained import Backbone, PooledChannel, TokenChannel
-from fisherkit.runtime.checkpoints import Checkpoint, remember
+from fisherkit.runtime.checkpoints import remember
 from fisherkit.runtime.context import current
+from fisherkit.runtime.keys import for_the_cache, identities
 from fisherkit.runtime.progress import notice_once
-from fisherkit.storage.objects import digest_of
 
 if TYPE_CHECKING:
     from fisherkit.settings import Settings
-
-logger = logging.getLogger("fisherkit")
 
 COLOUR = "lcs"
 ANYWHERE = "/anywhere"  # ends the name of a channel that ignores position
 
 _USUAL_COLOUR_WEIGHT = 0.2
-_KEPT_SHARE = 0.75
 _COMPONENTS_PER_SAMPLE = 1.5
 NETWORK_ARGUMENTS = {
     "fisher_layers": "n_layers",
@@ -55,52 +51,22 @@ NETWORK_ARGUMENTS = {
 
 @dataclass(frozen=True)
 class FittingSet:
-    """The samples that unsupervised layers learn from, and what names them in the cache.
-
-    `n_samples` is the size of the collection when they were drawn.
-    """
+    """The samples that unsupervised layers learn from, out of a collection of `n_samples`."""
 
     source: SceneSource
-    key: str
     n_samples: int
 
 
-def choose_fitting_set(
-    samples: Sequence[Sample], digests: list[bytes], settings: "Settings", purpose: str = "model"
-) -> FittingSet:
-    """A random subset, with a fitted preparer.
-
-    With a cache, an earlier subset for this `purpose` is used again while it still represents the
-    collection, so that adding or changing some images leaves the vectors of the others valid.
-    """
+def choose_fitting_set(samples: Sequence[Sample], settings: "Settings") -> FittingSet:
+    """A random subset, with a fitted preparer."""
     rng = np.random.default_rng(settings.seed)
     rows = np.sort(rng.permutation(len(samples))[: settings.mixture_images]).tolist()
-    key, n_drawn_from = "", len(samples)
-    if current().cache is not None:
-        checkpoint: Checkpoint[list[Any]] = Checkpoint(
-            ("fitting sets", purpose, settings.seed, settings.mixture_images)
-        )
-        earlier, row_of = checkpoint.load() or [], {d: row for row, d in enumerate(digests)}
-        for n_samples, names in earlier:
-            found = [row_of[name] for name in map(bytes, names) if name in row_of]
-            if len(found) >= _KEPT_SHARE * len(names) and len(samples) <= 2 * n_samples:
-                if purpose == "model" and [*map(bytes, names)] != [digests[row] for row in rows]:
-                    logger.info(
-                        "The images have changed a little. The cached encoder is kept, so that "
-                        "their vectors stay valid; an empty cache would fit a new one."
-                    )
-                rows, n_drawn_from = found, n_samples
-                break
-        else:
-            names = np.frombuffer(b"".join(digests[row] for row in rows), np.uint8).reshape(-1, 16)
-            checkpoint.save([*earlier, (len(samples), names)])
-        key = digest_of(names)
     preparer = ImagePreparer(
         settings.max_pixels, settings.min_side, settings.bands, settings.draft, settings.band_axis
     )
     check_image_memory(preparer, samples)
-    preparer = remember((key, preparer), partial(preparer.fit, samples))
-    return FittingSet(SceneSource(preparer, [samples[row] for row in rows]), key, n_drawn_from)
+    source = SceneSource(preparer.fit(samples), for_the_cache([samples[row] for row in rows]))
+    return FittingSet(source, len(samples))
 
 
 def plan_channels(settings: "Settings", preparer: ImagePreparer) -> list[FisherChannel]:
@@ -171,8 +137,9 @@ def fit_extractor(fitting: FittingSet, settings: "Settings") -> Extractor:
         )
         settings = settings.model_copy(update={"n_components": most})
     fused = plan_fused(settings, source.preparer)
+    inputs = identities(source.samples), source.preparer
     channels = [
-        remember((fitting.key, source.preparer, channel), partial(channel.fit, source))
+        remember((*inputs, channel), partial(channel.fit, source))
         for channel in plan_channels(settings, source.preparer)
     ]
     return Extractor(source.preparer, (*channels, *fused))
@@ -191,7 +158,6 @@ def n_fisher_layers(settings: "Settings") -> int:
 def deepen(
     extractor: Extractor,
     samples: Sequence[Sample],
-    digests: list[bytes],
     targets: Targets,
     folds: IntArray,
     settings: "Settings",
@@ -207,8 +173,9 @@ def deepen(
     network = FisherNetworkChannel(first, random_state=settings.seed, **arguments)
     if settings.layer_components is None:
         network.n_components = min(network.n_components, _most_components(len(samples)))
-    key = (extractor.preparer, network, b"".join(digests), targets.matrix, folds, current().memory)
-    source = SceneSource(extractor.preparer, samples)
+    source = SceneSource(extractor.preparer, for_the_cache(samples))
+    labelled = identities(source.samples), targets.matrix, targets.multilabel, folds
+    key = (extractor.preparer, network, labelled, current().memory)
     fitted: Channel = remember(key, partial(network.fit, source, targets, folds))
     return Extractor(extractor.preparer, (fitted, *others))
 

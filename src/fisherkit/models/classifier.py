@@ -136,9 +136,11 @@ class ImageClassifier(ImageModel, Classifier):
         """Learn from images and their labels: one each, a set each, or a 0/1 matrix.
 
         Options are chosen by cross-validation that keeps each of `groups` (n,) together. Instead,
-        `validation` may be the share of images to hold out, or others: (X, y) or (X, y, masks).
+        `validation` may be the share of images to hold out, or others: (X, y), (X, y, masks) or
+        (X, y, masks, groups).
         """
         # Training needs libraries that are slow to import, and predicting does not.
+        from fisherkit.models import leaks
         from fisherkit.models.finetuning import finetuning_settings, train_finetuned
         from fisherkit.models.preparation import Labelled, prepare
         from fisherkit.models.training import train
@@ -147,8 +149,11 @@ class ImageClassifier(ImageModel, Classifier):
         groups = None if groups is None else np.asarray(groups)
         training = Labelled(as_samples(X, masks), as_targets(y), groups)
         held: Labelled | float | None = None
-        if isinstance(validation, tuple | list) and len(validation) in (2, 3):
-            held = Labelled(as_samples(validation[0], *validation[2:]), as_targets(validation[1]))
+        if isinstance(validation, tuple | list) and len(validation) in (2, 3, 4):
+            images, labels, *optional = validation
+            own_masks, own_groups = [*optional, None, None][:2]
+            own_groups = None if own_groups is None else np.asarray(own_groups)
+            held = Labelled(as_samples(images, own_masks), as_targets(labels), own_groups)
         elif isinstance(validation, Real) and 0 < float(validation) < 1:
             held = float(validation)
         elif validation is not None:
@@ -157,9 +162,15 @@ class ImageClassifier(ImageModel, Classifier):
             )
         skipped = Skipped(self.strict)
         with self._running():
-            frozen, settings = self._frozen_layers(settings)
+            frozen, inherited, settings = self._frozen_layers(settings)
             settings = finetuning_settings(settings) if settings.finetune else settings
-            prepared = prepare(training, held, settings, frozen, skipped)
+            pixels = None
+            if frozen is not None and (inherited is None or len(inherited)):
+                others = held.samples if isinstance(held, Labelled) else None
+                digests = leaks.pixel_digests(frozen.preparer, others or training.samples)
+                leaks.notice_taught_layer(self.layer, inherited, digests)
+                pixels = None if others else digests
+            prepared = prepare(training, held, settings, frozen, skipped, pixels)
             trained = (train_finetuned if settings.finetune else train)(prepared, settings)
         skipped.report(len(prepared.samples) + skipped.count)
 
@@ -169,6 +180,8 @@ class ImageClassifier(ImageModel, Classifier):
         self.branches_, self.calibration_ = trained.branches, trained.calibration
         self.layers_, self.settings_ = trained.layers, settings.model_dump()
         self.summary_ = trained.summary | {"n_skipped": skipped.count}
+        with self._running():
+            self.taught_by_ = leaks.record_teachers(self, training.samples, inherited)
         return self
 
     def predict_proba(self, X: Iterable[Any], *, masks: Any = None) -> FloatArray:
@@ -204,14 +217,17 @@ class ImageClassifier(ImageModel, Classifier):
             scores = sum(branch.share * branch.class_scores(views) for branch in self.branches_)
             yield rows, self.calibration_.probabilities(scores)
 
-    def _frozen_layers(self, settings: "Settings") -> "tuple[Extractor | None, Settings]":
-        """The encoder's layer, if there is one, and the settings that hold with it."""
+    def _frozen_layers(
+        self, settings: "Settings"
+    ) -> "tuple[Extractor | None, IntArray | None, Settings]":
+        """The encoder's layer, if there is one, what it was `taught_by`, and the settings."""
         from fisherkit.models.idle import inherit
+        from fisherkit.models.leaks import taught_by
 
         if self.encoder is None:
             if str(self.layer).lower() != "fv":
                 raise InputError(f"The layer {self.layer!r} is another model's. Give its encoder.")
-            return None, settings
+            return None, np.empty(0, np.uint64), settings
         if settings.arch == "fishnet" or settings.finetune:
             raise InputError("An encoder's layers stay frozen. Leave out fishnet and finetune.")
         source = as_model(self.encoder)
@@ -219,4 +235,5 @@ class ImageClassifier(ImageModel, Classifier):
         settings = inherit(settings, source.settings_)
         preparer.max_pixels = settings.max_pixels
         extractor = Extractor(preparer, source.extractor_.channels)
-        return frozen_extractor(extractor, self.layer.lower(), embedding), settings
+        name = self.layer.lower()
+        return frozen_extractor(extractor, name, embedding), taught_by(source, name), settings

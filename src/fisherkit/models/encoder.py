@@ -8,9 +8,8 @@ import numpy as np
 from fisherkit.arrays import FloatArray
 from fisherkit.base import Transformer
 from fisherkit.data.samples import as_samples
-from fisherkit.descriptors.scenes import SceneSource
 from fisherkit.encoding.whitening import Whitening
-from fisherkit.errors import InputError, UnreadableSampleError
+from fisherkit.errors import InputError
 from fisherkit.models.blocks import WeightedBlocks
 from fisherkit.models.channels import (
     choose_fitting_set,
@@ -19,12 +18,11 @@ from fisherkit.models.channels import (
     usual_weights,
 )
 from fisherkit.models.extractor import ORIGINAL
-from fisherkit.models.features import Skipped, identify, store_features
+from fisherkit.models.features import Skipped, readable_rows, store_features
 from fisherkit.models.idle import notice_idle_in_encoder
 from fisherkit.models.layers import Embedding
 from fisherkit.models.model import ImageModel
 from fisherkit.models.needs import check_needs
-from fisherkit.runtime.executors import thread_map
 
 _IMAGES_PER_OUTPUT = 4  # that the whitening learns from
 
@@ -80,13 +78,12 @@ class ImageEncoder(ImageModel, Transformer):
         if settings.arch == "fishnet" and n_fisher_layers(settings) > 1:
             raise InputError("Fisher layers learn from labels. Train a classifier to get them.")
         with self._running():
-            digests = identify(samples)
-            fitting = choose_fitting_set(samples, digests, settings)
+            fitting = choose_fitting_set(samples, settings)
             notice_idle_in_encoder(settings, fitting.source.preparer, self.layer == "x0")
             n_encoded = _IMAGES_PER_OUTPUT * settings.outputs * (self.layer == "x0")
             check_needs(settings, fitting.source, min(len(samples), n_encoded), 0)
             if self.layer == "fv":  # no later pass would name them
-                _name_unreadable(fitting.source, Skipped(self.strict))
+                readable_rows(fitting.source, self.strict)
             extractor = fit_extractor(fitting, settings)
             weights = usual_weights(list(extractor.blocks), settings.colour_weight)
             layers = {"fv": Embedding(weights)}
@@ -94,8 +91,8 @@ class ImageEncoder(ImageModel, Transformer):
                 order = np.random.default_rng(settings.seed).permutation(len(samples))
                 rows = np.sort(order[: _IMAGES_PER_OUTPUT * settings.outputs])
                 skipped = Skipped(self.strict)
-                chosen, names = [samples[row] for row in rows], [digests[row] for row in rows]
-                features = store_features(extractor, chosen, [ORIGINAL], skipped, names)
+                chosen = [samples[row] for row in rows]
+                features = store_features(extractor, chosen, [ORIGINAL], skipped)
                 skipped.report(len(rows))
                 whitening = Whitening(
                     settings.outputs, settings.whitening, random_state=settings.seed
@@ -114,16 +111,3 @@ class ImageEncoder(ImageModel, Transformer):
         """Fit on `X`, then transform it."""
         samples = as_samples(X, fit_params.pop("masks", None))
         return self.fit(samples, y, **fit_params).transform(samples)
-
-
-def _name_unreadable(source: SceneSource, skipped: Skipped) -> None:
-    def errors(row: int) -> dict[int, UnreadableSampleError]:
-        try:
-            source.preparer.prepare(source.samples[row])
-        except UnreadableSampleError as error:
-            return {row: error}
-        return {}
-
-    for found in thread_map(errors, range(len(source))):
-        skipped.add(found)
-    skipped.report(len(source))

@@ -1,26 +1,23 @@
 """From samples to the vectors of every channel and view: the one pass over the images."""
 
 import math
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
-from typing import NamedTuple, cast
+from itertools import accumulate, islice
+from typing import cast
 
 import numpy as np
 
 from fisherkit._kernels import narrow
 from fisherkit.arrays import FloatArray, IntArray
 from fisherkit.data.preparation import ImagePreparer
-from fisherkit.data.samples import Bag, Picture, Sample
+from fisherkit.data.samples import Sample
 from fisherkit.data.views import apply_view
-from fisherkit.descriptors.scenes import Scene, check_unreadable_here
+from fisherkit.descriptors.scenes import Done, Scene, SceneSource
 from fisherkit.encoding.channel import BagChannel, Channel
-from fisherkit.errors import UnreadableSampleError
 from fisherkit.models.devices import encode_channels, notice_channels_on_cpu
 from fisherkit.models.large_images import check_image_memory
 from fisherkit.runtime.context import current
-from fisherkit.runtime.executors import distribute
-from fisherkit.runtime.progress import notice_once
 from fisherkit.runtime.threads import raise_if_stopped
 
 # The names of one or more views, whose vectors are averaged.
@@ -31,24 +28,6 @@ Output = tuple[int, Views]
 
 SAMPLES_PER_TASK = 32
 _FEWEST_TASKS = 64
-
-
-class Task(NamedTuple):
-    """Samples to encode, with their rows in the data set and their cross-fitting folds."""
-
-    rows: IntArray
-    samples: list[Sample]
-    folds: IntArray
-    outputs: list[Output]
-
-
-class Encoded(NamedTuple):
-    """The float16 `vectors` of a task's readable `rows`, and the `errors` of its others."""
-
-    rows: IntArray
-    vectors: dict[Output, FloatArray]
-    errors: dict[int, UnreadableSampleError]
-    notes: set[str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,54 +75,32 @@ class Extractor:
         n_batches = math.ceil(n_samples / _FEWEST_TASKS / self.batch_size)
         return min(SAMPLES_PER_TASK, max(1, n_batches) * self.batch_size)
 
-    def prepare(self, sample: Sample) -> Picture | Bag:
-        """Read one sample. Raises `UnreadableSampleError` if the channels cannot describe it."""
-        content = self.preparer.prepare(sample)
-        if isinstance(content, Bag):
-            self.check_bag(content.descriptors, sample.name)
-        return content
-
     def check_bag(self, descriptors: FloatArray, name: str) -> None:
         for channel in self.channels:
             cast(BagChannel, channel).check_bag(descriptors, name)
 
-    def encode(self, tasks: Iterable[Task], samples: Sequence[Sample]) -> Iterator[Encoded]:
-        """Each task's result in order, from threads or the cluster. Rows index `samples`."""
-        check_image_memory(self.preparer, samples)
+    def encode(
+        self,
+        samples: Sequence[Sample],
+        tasks: Sequence[tuple[IntArray, list[Output]]],
+        folds: IntArray | None = None,
+    ) -> Generator[Done]:
+        """For each task's rows of `samples`, a dict of the float16 vectors of its outputs."""
+        check_image_memory(self.preparer, [samples[row] for rows, _ in tasks for row in rows])
         notice_channels_on_cpu(self.channels)
-        for encoded in distribute(_encode_task, self, tasks):
-            for note in sorted(encoded.notes):
-                notice_once(note)
-            for row, error in encoded.errors.items():
-                check_unreadable_here(self.prepare, samples[row], error)
-            yield encoded
+        source = SceneSource(self.preparer, samples, folds, self.check_bag)
+        return source.run(_encode, self, tasks, "Encoding")
 
 
-def _encode_task(extractor: Extractor, task: Task) -> Encoded:
-    vectors = {
-        output: np.empty((len(task.rows), extractor.width(output[0])), np.float16)
-        for output in task.outputs
-    }
-    rows: list[int] = []
-    errors, notes = {}, set[str]()
-    size = extractor.batch_size
-    for start in range(0, len(task.rows), size):
-        scenes = []
-        for i in range(start, min(start + size, len(task.rows))):
-            row = int(task.rows[i])
-            try:
-                content = extractor.prepare(task.samples[i])
-            except UnreadableSampleError as error:
-                errors[row] = error
-            else:
-                notes.update(content.notes)
-                scenes.append(Scene(content, row, int(task.folds[i])))
-        if scenes:
-            for output, mean in _mean_vectors(extractor, scenes, task.outputs).items():
-                vectors[output][len(rows) : len(rows) + len(scenes)] = narrow(mean)
-            rows += [scene.row for scene in scenes]
-    kept = {output: values[: len(rows)] for output, values in vectors.items()}
-    return Encoded(np.array(rows, np.intp), kept, errors, notes)
+def _encode(
+    extractor: Extractor, outputs: list[Output], scenes: Iterator[Scene]
+) -> dict[Output, FloatArray]:
+    parts = {output: [np.empty((0, extractor.width(output[0])), np.float16)] for output in outputs}
+    while batch := list(islice(scenes, extractor.batch_size)):
+        for output, mean in _mean_vectors(extractor, batch, outputs).items():
+            parts[output].append(narrow(mean))
+        batch.clear()  # may be large, and the next is about to be read
+    return {output: np.concatenate(each) for output, each in parts.items()}
 
 
 def _mean_vectors(

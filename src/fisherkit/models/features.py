@@ -3,7 +3,9 @@
 import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
+from itertools import chain, compress, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,17 +14,18 @@ import xxhash
 
 from fisherkit.arrays import Array, IntArray, Rows
 from fisherkit.data.samples import Sample
-from fisherkit.encoding.channel import FisherChannel
-from fisherkit.errors import InputError, UnreadableSampleError
+from fisherkit.descriptors.scenes import SceneSource
+from fisherkit.encoding.channel import Channel, FisherChannel
+from fisherkit.errors import ChangedSampleError, InputError, UnreadableSampleError
 from fisherkit.models.blocks import Block, Blocks
-from fisherkit.models.extractor import SAMPLES_PER_TASK, Encoded, Extractor, Output, Task, Views
+from fisherkit.models.extractor import SAMPLES_PER_TASK, Extractor, Output, Views
 from fisherkit.models.layers import Embedding, FrozenChannel
 from fisherkit.models.pretrained import PooledChannel
 from fisherkit.runtime.budget import require_disk, require_memory
 from fisherkit.runtime.context import current, scratch_folder
-from fisherkit.runtime.executors import thread_map
+from fisherkit.runtime.keys import cache_key, for_the_cache
 from fisherkit.runtime.matrices import RowSubset, spans
-from fisherkit.runtime.progress import track
+from fisherkit.runtime.progress import notice_once
 from fisherkit.runtime.store import FeatureStore
 from fisherkit.storage.objects import digest_of
 
@@ -79,24 +82,14 @@ class Skipped:
             logger.warning("Skipped %d of %d samples as unreadable.", self.count, n_samples)
 
 
-def identify(samples: Sequence[Sample]) -> list[bytes]:
-    """What names each sample in a store: its content if there is a cache, else its row."""
-    if current().cache is None:
-        # Scratch space lasts for the run, in which another data set may meet the same channels.
-        prefix = os.urandom(8)
-        return [prefix + row.to_bytes(8) for row in range(len(samples))]
-    return content_digests(samples)
-
-
-def content_digests(samples: Sequence[Sample]) -> list[bytes]:
-    """16 bytes for each sample, which change with its content."""
-    digests: list[bytes] = []
-    with track("Identifying files", len(samples)) as advance:
-        chunks = (samples[span] for span in spans(len(samples), SAMPLES_PER_TASK))
-        for chunk in thread_map(lambda chunk: [_digest(sample) for sample in chunk], chunks):
-            digests += chunk
-            advance(len(chunk))
-    return digests
+def readable_rows(source: SceneSource, strict: bool) -> IntArray:
+    """The rows that can be read. The others are named, or refused if `strict`."""
+    skipped, is_readable = Skipped(strict), np.ones(len(source), bool)
+    for errors in source.unreadable():
+        skipped.add(errors)
+        is_readable[list(errors)] = False
+    skipped.report(len(source))
+    return np.flatnonzero(is_readable)
 
 
 def store_folder(n_bytes: int, purpose: str, is_reusable: bool = True) -> Path | None:
@@ -114,34 +107,29 @@ def store_features(
     samples: Sequence[Sample],
     views: Sequence[Views],
     skipped: Skipped,
-    digests: list[bytes] | None = None,
     folds: IntArray | None = None,
 ) -> Features:
     """Encode what the store lacks. `folds` (n,) picks the layers of supervised channels."""
-    digests = identify(samples) if digests is None else digests
-    folds = np.full(len(samples), -1) if folds is None else folds
+    samples, is_cached = for_the_cache(samples), current().cache is not None
     outputs = extractor.outputs(dict.fromkeys(views))
     row_bytes = 2 * sum(extractor.width(number) for number, _ in outputs)
     require_memory(3 * current().jobs * SAMPLES_PER_TASK * row_bytes, "encoding")
     folder = store_folder(len(samples) * row_bytes, "the vectors")
-    keys = [digest_of(extractor.preparer, channel) for channel in extractor.channels]
-    stores = {
-        output: FeatureStore(
-            folder, digest_of(keys[output[0]], output[1]), extractor.width(output[0])
-        )
-        for output in outputs
-    }
-    names = [
-        digests
-        if isinstance(channel, FisherChannel | PooledChannel)
-        else _with_folds(digests, folds)
+    # Scratch space lasts for the run, in which another data set may meet the same channels.
+    keys = [
+        cache_key(extractor.preparer, channel) if is_cached else os.urandom(16).hex()
         for channel in extractor.channels
     ]
+    stores = {
+        (number, each): FeatureStore(folder, digest_of(keys[number], each), extractor.width(number))
+        for number, each in outputs
+    }
+    names = [_row_names(channel, samples, folds) for channel in extractor.channels]
     is_missing = np.zeros((len(samples), len(outputs)), bool)
     for column, output in enumerate(outputs):
         is_missing[stores[output].missing(names[output[0]]), column] = True
     missing = np.flatnonzero(is_missing.any(axis=1))
-    if current().cache is not None and folder is not None:
+    if is_cached and folder is not None:
         sizes = [2 * stores[output].width for output in outputs]
         require_disk(folder, int(is_missing.sum(axis=0) @ sizes), "the vectors")
         if not skipped.quiet:
@@ -149,29 +137,23 @@ def store_features(
         for column, ((number, each), store) in enumerate(stores.items()):
             if isinstance(channel := extractor.channels[number], FrozenChannel):
                 below = Extractor(extractor.preparer, channel.extractor.channels)
-                own = names[number]
-                _add_from_below(store, own, below, channel.embedding, each, samples, digests)
-                is_missing[:, column] = np.isin(np.arange(len(samples)), store.missing(own))
+                _add_from_below(store, names[number], below, channel.embedding, each, samples)
+                is_missing[:, column] = np.isin(range(len(samples)), store.missing(names[number]))
         missing = np.flatnonzero(is_missing.any(axis=1))
 
-    def task(rows: IntArray) -> Task:
-        wanted = [outputs[column] for column in np.flatnonzero(is_missing[rows].any(axis=0))]
-        return Task(rows, [samples[row] for row in rows], folds[rows], wanted)
-
+    batches = (missing[span] for span in spans(len(missing), extractor.task_size(len(missing))))
+    tasks = [(rows, list(compress(outputs, map(any, is_missing[rows].T)))) for rows in batches]
     is_readable = np.ones(len(samples), bool)
-    tasks = (task(missing[span]) for span in spans(len(missing), extractor.task_size(len(missing))))
-    with track("Encoding", len(missing)) as advance:
-        for encoded in extractor.encode(tasks, samples):
-            skipped.add(encoded.errors)
-            is_readable[list(encoded.errors)] = False
-            for output, vectors in encoded.vectors.items():
-                stores[output].add([names[output[0]][row] for row in encoded.rows], vectors)
-            advance(len(encoded.rows) + len(encoded.errors))
+    for done in extractor.encode(samples, tasks, folds):
+        skipped.add(done.errors)
+        is_readable[list(done.errors)] = False
+        for output, vectors in done.result.items():
+            stores[output].add([names[output[0]][row] for row in done.rows], vectors)
 
     rows = np.flatnonzero(is_readable)
     kept = [[each[row] for row in rows] for each in names]
     stored = {output: stores[output].rows(kept[output[0]]) for output in outputs}
-    key = digest_of(keys, [b"".join(each) for each in kept]) if current().cache else None
+    key = digest_of(keys, [b"".join(each) for each in kept]) if is_cached else None
     return Features(rows, {each: _blocks(extractor, stored, each) for each in views}, key)
 
 
@@ -189,32 +171,53 @@ def stream_features(
     skipped = strict if isinstance(strict, Skipped) else Skipped(strict)
     width = len(views) * sum(extractor.blocks.values())
     size = min(_STREAMED_ROWS, max(SAMPLES_PER_TASK, _STREAMED_VALUES // width))
-    size -= size % SAMPLES_PER_TASK
-    if caches and current().cache is not None:
-        features = store_features(extractor, samples, views, skipped)
-        for span in spans(len(features.rows), size):
-            within = np.arange(span.start, span.stop)
-            yield Batch(features.rows[span], [subset(features.views[v], within) for v in views])
+    # Batches are the same with and without a cache, since a product's rounding depends on them.
+    windows = spans(len(samples), size - size % SAMPLES_PER_TASK)
+    is_cached = caches and current().cache is not None
+    if is_cached and (features := _stored_at_rest(extractor, samples, views, skipped)):
+        for window in windows:
+            within = np.arange(*np.searchsorted(features.rows, [window.start, window.stop]))
+            if len(within):
+                batch = [subset(features.views[each], within) for each in views]
+                yield Batch(features.rows[within], batch)
     else:
-        outputs = extractor.outputs(views)
-        numbers = np.arange(len(samples))
-        tasks = (
-            Task(numbers[span], list(samples[span]), np.full(len(numbers[span]), -1), outputs)
-            for span in spans(len(samples), extractor.task_size(len(samples)))
-        )
-        pending: list[Encoded] = []
-        with track("Encoding", len(samples)) as advance:
-            for encoded in extractor.encode(tasks, samples):
-                skipped.add(encoded.errors)
-                advance(len(encoded.rows) + len(encoded.errors))
-                pending += [encoded] if len(encoded.rows) else []
-                if sum(len(each.rows) for each in pending) >= size:
-                    yield _joined(extractor, pending, views)
-                    pending = []
-        if pending:
-            yield _joined(extractor, pending, views)
+        yield from _encode_windows(extractor, samples, views, windows, skipped)
     if skipped is not strict:
         skipped.report(len(samples))
+
+
+def _stored_at_rest(
+    extractor: Extractor, samples: Sequence[Sample], views: Sequence[Views], skipped: Skipped
+) -> Features | None:
+    """`store_features`, or None if a file changes meanwhile."""
+    counted = skipped.count
+    try:
+        return store_features(extractor, samples, views, skipped)
+    except ChangedSampleError:
+        notice_once("A file changed while it was read, so this run goes on without the cache.")
+        skipped.count = counted
+        return None
+
+
+def _encode_windows(
+    extractor: Extractor,
+    samples: Sequence[Sample],
+    views: Sequence[Views],
+    windows: list[slice],
+    skipped: Skipped,
+) -> Iterator[Batch]:
+    outputs, size = extractor.outputs(views), extractor.task_size(len(samples))
+    cut = [np.split(np.r_[each], range(size, each.stop - each.start, size)) for each in windows]
+    results = extractor.encode(samples, [(rows, outputs) for rows in chain(*cut)])
+    with closing(results):
+        for tasks in cut:
+            parts = []
+            for done in islice(results, len(tasks)):
+                skipped.add(done.errors)
+                parts.append(done)
+            if len(rows := np.concatenate([done.rows for done in parts])):
+                vectors = {key: np.vstack([done.result[key] for done in parts]) for key in outputs}
+                yield Batch(rows, [_blocks(extractor, vectors, each) for each in views])
 
 
 def subset(blocks: Blocks, rows: IntArray) -> Blocks:
@@ -229,31 +232,27 @@ def _add_from_below(
     layer: Embedding,
     views: Views,
     samples: Sequence[Sample],
-    digests: list[bytes],
 ) -> None:
     """Fill a frozen layer's store through the cached vectors below it, which all layers share."""
     n_bytes = 2 * len(samples) * len(views) * sum(below.blocks.values())
     if n_bytes > _MOST_CACHED_BELOW or not (missing := store.missing(names)):
         return
-    chosen, their_digests = [samples[row] for row in missing], [digests[row] for row in missing]
+    chosen = [samples[row] for row in missing]
     apart = [(view,) for view in sorted(views)]
-    features = store_features(below, chosen, apart, Skipped(quiet=True), their_digests)
+    features = store_features(below, chosen, apart, Skipped(quiet=True))
     for span in spans(len(features.rows), _STREAMED_ROWS):
         rows = np.arange(span.start, span.stop)
         vectors = [layer.transform(subset(features.views[each], rows)) for each in apart]
         store.add([names[missing[row]] for row in features.rows[span]], np.mean(vectors, axis=0))
 
 
-def _digest(sample: Sample) -> bytes:
-    try:
-        return sample.digest()
-    except UnreadableSampleError:  # reported when it is encoded
-        return xxhash.xxh3_128_digest(ascii(sample.name).encode())
-
-
-def _with_folds(digests: list[bytes], folds: IntArray) -> list[bytes]:
-    pairs = zip(digests, folds.tolist(), strict=True)
-    return [xxhash.xxh3_128_digest(digest, seed=fold + 1) for digest, fold in pairs]
+def _row_names(channel: Channel, samples: Sequence[Sample], folds: IntArray | None) -> list[bytes]:
+    """What names each sample in a store: its content if known, else its row; and its fold."""
+    names = [sample.identity or row.to_bytes(16, "little") for row, sample in enumerate(samples)]
+    if folds is None or isinstance(channel, FisherChannel | PooledChannel):
+        return names
+    pairs = zip(names, folds.tolist(), strict=True)
+    return [name if fold < 0 else xxhash.xxh3_128_digest(name, seed=fold) for name, fold in pairs]
 
 
 def _blocks(extractor: Extractor, vectors: Mapping[Output, Rows | Array], views: Views) -> Blocks:
@@ -262,9 +261,3 @@ def _blocks(extractor: Extractor, vectors: Mapping[Output, Rows | Array], views:
         for number in range(len(extractor.channels))
         for name, columns in extractor.columns(number).items()
     }
-
-
-def _joined(extractor: Extractor, parts: list[Encoded], views: Sequence[Views]) -> Batch:
-    vectors = {key: np.vstack([part.vectors[key] for part in parts]) for key in parts[0].vectors}
-    rows = np.concatenate([part.rows for part in parts])
-    return Batch(rows, [_blocks(extractor, vectors, each) for each in views])

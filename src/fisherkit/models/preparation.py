@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -23,11 +22,20 @@ from fisherkit.models.channels import (
     plan_fused,
 )
 from fisherkit.models.extractor import ORIGINAL, Extractor, Views
-from fisherkit.models.features import Skipped, identify, store_features
+from fisherkit.models.features import Skipped, store_features
 from fisherkit.models.idle import notice_idle_in_classifier
+from fisherkit.models.leaks import (
+    notice_shared_groups,
+    notice_shared_images,
+    pixel_digests,
+    vector_digests,
+    with_copies,
+)
 from fisherkit.models.needs import check_needs
 from fisherkit.models.selection import open_heads
 from fisherkit.models.validation import TrainingSet
+from fisherkit.runtime.context import current
+from fisherkit.runtime.keys import identified, short_digests
 from fisherkit.runtime.progress import notice_once
 
 if TYPE_CHECKING:
@@ -72,10 +80,12 @@ def prepare(
     settings: "Settings",
     frozen: Extractor | None,
     skipped: Skipped,
+    pixels: IntArray | None = None,
 ) -> Prepared:
     """Fit the channels, unless they are `frozen`, and encode every sample.
 
     `validation` is a set of its own, a share of the training samples, or None for k folds.
+    `pixels` are the `pixel_digests` of the training samples, if they are known already.
     """
     _check_labels(training.targets, settings)
     samples, targets, n = list(training.samples), training.targets, len(training.samples)
@@ -83,10 +93,12 @@ def prepare(
         _check_validation(training, validation)
         samples += validation.samples
         targets = _joined(targets, validation.targets)
-    digests = identify(samples)
+    known = identified(samples)
+    samples, digests = (samples if current().cache is None else known), short_digests(known)
+    groups = with_copies(training.groups, digests[:n])
 
     if frozen is None:
-        fitting = choose_fitting_set(training.samples, digests[:n], settings)
+        fitting = choose_fitting_set(samples[:n], settings)
         _check_settings(settings, fitting.source.preparer, n, validation)
         check_needs(settings, fitting.source, len(samples), len(targets.classes))
         extractor = fit_extractor(fitting, settings)
@@ -95,24 +107,22 @@ def prepare(
         fused = plan_fused(settings, frozen.preparer)
         new = [channel for channel in fused if channel.name not in frozen.blocks]
         extractor = Extractor(frozen.preparer, (*frozen.channels, *new))
+    is_deep = frozen is None and n_fisher_layers(settings) > 1
+    if pixels is None and (is_deep or settings.augment == "pursuit"):  # these split before encoding
+        pixels = pixel_digests(extractor.preparer, samples[:n])
+    groups = groups if pixels is None else with_copies(groups, pixels)
     cross_folds = np.full(len(samples), -1)
     if extractor.preparer.holds_bags_:
         train_views = test_views = [ORIGINAL]
     else:
-        train_views, test_views = choose_views(
-            training.samples, training.targets, training.groups, settings
-        )
-        if frozen is None and n_fisher_layers(settings) > 1:
-            folds = make_folds(
-                training.targets, training.groups, _CROSS_FITTING_FOLDS, settings.seed
-            )
-            extractor = deepen(
-                extractor, samples[:n], digests[:n], training.targets, folds, settings
-            )
+        train_views, test_views = choose_views(samples[:n], training.targets, groups, settings)
+        if is_deep:
+            folds = make_folds(training.targets, groups, _CROSS_FITTING_FOLDS, settings.seed)
+            extractor = deepen(extractor, samples[:n], training.targets, folds, settings)
             cross_folds[:n] = folds
 
     views = [*train_views, *test_views]
-    features = store_features(extractor, samples, views, skipped, digests, cross_folds)
+    features = store_features(extractor, samples, views, skipped, cross_folds)
     rows, is_training = features.rows, features.rows < n
     if not is_training.any():
         raise InputError(f"None of the {n} training samples could be read. Check the files.")
@@ -120,7 +130,14 @@ def prepare(
         raise InputError("None of the validation samples could be read. Check the files.")
     targets = _without_lost_classes(targets.subset(rows), is_training)
     _check_labels(targets.subset(is_training), settings)
-    groups = None if training.groups is None else np.resize(training.groups, len(samples))[rows]
+    samples, copies = [samples[row] for row in rows], vector_digests(features.views[views[0]])
+    if not is_training.all():
+        by_pixels = (
+            [pixel_digests(extractor.preparer, samples)] if is_deep else []
+        )  # whose vectors depend on the fold
+        notice_shared_images(samples, [digests[rows], copies, *by_pixels], is_training)
+    groups = with_copies(None if groups is None else groups[rows[is_training]], copies[is_training])
+    groups = None if groups is None else np.resize(groups, len(rows))
     data = TrainingSet(
         [features.views[each] for each in train_views],
         [features.views[each] for each in test_views],
@@ -130,7 +147,7 @@ def prepare(
         is_training,
         features.key and f"{features.key} {train_views} {test_views}",
     )
-    return Prepared(data, [samples[row] for row in rows], extractor, test_views, train_views)
+    return Prepared(data, samples, extractor, test_views, train_views)
 
 
 def _check_labels(targets: Targets, settings: "Settings") -> None:
@@ -165,10 +182,6 @@ def _check_bag_settings(settings: "Settings") -> None:
 
 
 def _check_validation(training: Labelled, validation: Labelled) -> None:
-    def files(labelled: Labelled) -> set[tuple[Path, str | None]]:
-        samples = labelled.samples
-        return {(each.source, each.member) for each in samples if isinstance(each.source, Path)}
-
     def has_masks(labelled: Labelled) -> bool:
         return any(sample.mask is not None for sample in labelled.samples)
 
@@ -177,11 +190,7 @@ def _check_validation(training: Labelled, validation: Labelled) -> None:
             "The validation images have sets of labels, but the training images one each. "
             "Give labels of one kind."
         )
-    if shared := files(training) & files(validation):
-        notice_once(
-            f"{len(shared):,} validation files are training files too, such as {min(shared)[0]}. "
-            "The validation score and the probabilities will be too high."
-        )
+    notice_shared_groups(training.groups, validation.groups)
     if has_masks(training) and not has_masks(validation):
         notice_once(
             "The training images have masks, but the validation images have none. "

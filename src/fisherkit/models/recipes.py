@@ -24,6 +24,7 @@ from fisherkit.runtime.budget import require_memory
 from fisherkit.runtime.checkpoints import Checkpoint, remember
 from fisherkit.runtime.context import current
 from fisherkit.runtime.executors import distribute
+from fisherkit.runtime.keys import cache_key
 from fisherkit.runtime.matrices import RowSubset, spans
 from fisherkit.runtime.progress import track
 from fisherkit.runtime.store import FeatureStore
@@ -200,7 +201,7 @@ def transform_rows(stage: Stage, rows: Rows | Array, key: Any) -> Rows | Array:
     is_small = 2 * n * width <= _ARRAY_SHARE * current().memory
     folder = store_folder(2 * n * width, "the reduced vectors", is_reusable=bool(key))
     # Without a key the store is this call's alone.
-    name = digest_of(key, stage) if key else np.random.default_rng().bytes(16).hex()
+    name = cache_key(key, stage) if key else np.random.default_rng().bytes(16).hex()
     store = FeatureStore(folder, name, width)
     is_missing = np.isin(np.arange(n), store.missing(names))
     with track("Reducing vectors", n) as advance:

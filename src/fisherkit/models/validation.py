@@ -1,12 +1,12 @@
 """The training set with its folds, and how held-out scores are judged."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from fisherkit.arrays import Array, BoolArray, FloatArray, IntArray, Rows
 from fisherkit.data.targets import NEITHER, POSITIVE, Targets
+from fisherkit.forking import cached_property
 from fisherkit.heads.calibration import Calibration
 from fisherkit.metrics.precision import mean_average_precision
 from fisherkit.models.blocks import Blocks, StackedRows, WeightedBlocks, Weights

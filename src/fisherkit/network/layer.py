@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from fisherkit.arrays import FloatArray, IntArray
 from fisherkit.descriptors.patches import Patches
 from fisherkit.encoding.mixture import Mixture
 from fisherkit.encoding.projection import Projection
+from fisherkit.forking import cached_property
 from fisherkit.network.directions import ALL_FOLDS
 
 

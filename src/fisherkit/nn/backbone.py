@@ -1,7 +1,6 @@
 """A frozen pretrained network, from pictures to a pooled vector and a grid of tokens."""
 
 import math
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import lru_cache
@@ -15,6 +14,7 @@ from torch.nn.functional import adaptive_avg_pool2d, interpolate
 from fisherkit.arrays import BoolArray, FloatArray
 from fisherkit.data.samples import Picture
 from fisherkit.errors import InputError
+from fisherkit.forking import fork_safe_lock
 from fisherkit.nn.accelerator import on_gpu
 from fisherkit.nn.backbone_files import first_line, quiet_transformers
 from fisherkit.nn.backbone_input import Preprocessing
@@ -22,7 +22,7 @@ from fisherkit.nn.backbone_products import NumpyProducts
 from fisherkit.runtime.blas import single_threaded_blas
 
 _CPU_BATCH = 4  # the activations of more would not stay in cache
-_LOADING = threading.Lock()
+_LOADING = fork_safe_lock()
 
 
 class Network:

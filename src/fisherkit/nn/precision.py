@@ -1,13 +1,14 @@
 """Keeps a GPU in float32. With TF32's 10 bits, its vectors could not share the CPU's cache."""
 
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
 
-_lock = threading.Lock()
+from fisherkit.forking import fork_safe_lock
+
+_lock = fork_safe_lock()
 _holders: list[object] = []
 _restore = ExitStack()
 

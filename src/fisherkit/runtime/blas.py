@@ -1,18 +1,19 @@
 """Keeps BLAS on one thread: its rounding depends on how many it has, and ours must not."""
 
 import sys
-import threading
 from typing import Any
 
 import numpy as np  # noqa: F401  (loads the BLAS that is to be limited)
 from threadpoolctl import ThreadpoolController
+
+from fisherkit.forking import fork_safe_lock
 
 
 class _SingleThreadedBlas:
     """A re-entrant context. The limit is process-wide, so it lasts until the last holder leaves."""
 
     def __init__(self) -> None:
-        self._lock = threading.RLock()
+        self._lock = fork_safe_lock()
         self._n_holders = 0
         self._libraries: list[Any] = []
         self._found_with_scipy: bool | None = None

@@ -5,9 +5,10 @@ from typing import Any, Generic, TypeVar
 
 from fisherkit.errors import InputError
 from fisherkit.runtime.context import current
+from fisherkit.runtime.keys import cache_key
 from fisherkit.runtime.progress import notice_once
 from fisherkit.storage.atomic import make_folder, remove_abandoned
-from fisherkit.storage.objects import digest_of, load_object, save_object
+from fisherkit.storage.objects import load_object, save_object
 
 Value = TypeVar("Value")
 
@@ -20,7 +21,7 @@ class Checkpoint(Generic[Value]):
 
     def __init__(self, key_parts: tuple[Any, ...]) -> None:
         cache = current().cache
-        self._path = cache and cache / "checkpoints" / f"{digest_of(*key_parts)}.fisher"
+        self._path = cache and cache / "checkpoints" / f"{cache_key(*key_parts)}.fisher"
 
     def load(self) -> Value | None:
         """The value saved last, with read-only arrays; None if there is none or it is damaged."""

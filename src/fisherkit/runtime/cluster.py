@@ -1,7 +1,6 @@
 """Tasks on a Dask cluster."""
 
 import pickle
-import threading
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -10,6 +9,7 @@ from contextvars import Context
 from typing import Any
 
 from fisherkit.errors import InputError
+from fisherkit.forking import fork_safe_lock
 from fisherkit.runtime.context import Runtime, current_run, using
 from fisherkit.runtime.progress import notice_once
 from fisherkit.runtime.scheduler import (
@@ -18,9 +18,10 @@ from fisherkit.runtime.scheduler import (
     wait_for_threads,
     watched,
 )
+from fisherkit.runtime.version import source_digest
 
 _TASKS_PER_THREAD = 2
-_unpacking = threading.Lock()
+_unpacking = fork_safe_lock()
 
 
 def cluster_map(
@@ -34,13 +35,14 @@ def cluster_map(
     name = f"fisherkit-{uuid.uuid4().hex}"
     device = pickle.dumps({"device": runtime.device, "accelerator": runtime.accelerator})
     pending: deque[Any] = deque()
+    run_task = _checking_version(source_digest())
     try:
         carrier = _carrier(cloudpickle.dumps((function, shared)))
         watched(client, lambda: client.register_plugin(carrier, name=name))
         for number, item in enumerate(items):
             # As bytes, or Dask would search the item for keys and calls of its own.
             task = (name.encode(), cloudpickle.dumps(item), device)
-            pending.append(client.submit(_run_task, *task, key=f"{name}-{number}", pure=False))
+            pending.append(client.submit(run_task, *task, key=f"{name}-{number}", pure=False))
             while len(pending) >= _TASKS_PER_THREAD * n_threads:
                 yield _next_result(client, pending)
             if (number + 1) % n_threads == 0:
@@ -67,6 +69,19 @@ def _carrier(payload: bytes) -> Any:
     return Carrier(payload)
 
 
+def _checking_version(expected: str) -> Callable[..., Any]:
+    """`_run_task` in a closure, which travels as code: another fisherkit may not check itself."""
+
+    def run_task(*task: bytes) -> Any:
+        from fisherkit.runtime import cluster, version
+
+        if version.source_digest() != expected:
+            raise ImportError("it has another version of fisherkit")
+        return cluster._run_task(*task)
+
+    return run_task
+
+
 def _next_result(client: Any, pending: deque[Any]) -> Any:
     from distributed import KilledWorker
 
@@ -77,10 +92,10 @@ def _next_result(client: Any, pending: deque[Any]) -> Any:
             "Several Dask workers died on the same task, most likely for lack of memory. "
             "See their logs, and raise the --memory-limit of `dask worker`."
         ) from error
-    except ModuleNotFoundError as error:
+    except ImportError as error:
         raise InputError(
-            f"A Dask worker cannot import a module ({error}). Install the same fisherkit and "
-            "extras on the scheduler and on every worker."
+            f"A Dask worker cannot run the task ({error}). Install the same fisherkit and "
+            "extras on the scheduler and on every worker, and restart them."
         ) from error
     except CancelledError as error:
         raise InputError("The Dask scheduler cancelled the work. See its log.") from error

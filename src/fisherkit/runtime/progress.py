@@ -10,6 +10,7 @@ from contextvars import ContextVar
 from datetime import timedelta
 from typing import Any, Protocol
 
+from fisherkit.forking import fork_safe_lock
 from fisherkit.runtime.context import current, current_run, using
 from fisherkit.runtime.threads import in_worker_thread, raise_if_stopped
 
@@ -67,7 +68,7 @@ class _Bars:
     """The one live display that a terminal can hold, with a bar for each open `track`."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
         self._display: Any = None
 
     @contextmanager

@@ -42,9 +42,8 @@ class DiskShard:
     width: int
 
     @classmethod
-    def write(cls, folder: Path, digests: Array, vectors: Array) -> "DiskShard":
-        """Write a new shard. Its name is random, so runs that share the folder never collide."""
-        path = folder / f"{os.urandom(16).hex()}{SUFFIX}"
+    def write(cls, path: Path, digests: Array, vectors: Array) -> "DiskShard":
+        """Write a new shard, atomically."""
         tensors = {"digests": digests.view(np.uint8).reshape(-1, DIGEST_BYTES), "vectors": vectors}
         write_tensors(path, {"width": vectors.shape[1]}, tensors)
         shard, _ = cls.open(path, vectors.shape[1])

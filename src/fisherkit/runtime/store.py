@@ -1,5 +1,6 @@
 """Encoded vectors, addressed by the digest of the sample that they came from."""
 
+import os
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,6 +11,7 @@ import numpy as np
 
 from fisherkit.arrays import Array, FloatArray, IntArray
 from fisherkit.errors import InputError
+from fisherkit.runtime.directory import ShardDirectory
 from fisherkit.runtime.progress import notice_once
 from fisherkit.runtime.shards import DIGEST_BYTES, DIGEST_DTYPE, SUFFIX, DiskShard, MemoryShard
 from fisherkit.storage.atomic import make_folder, remove_abandoned
@@ -19,7 +21,6 @@ from fisherkit.storage.tensors import DamagedFileError
 _SHARD_STRIDE = 1 << 32
 _ABSENT = -1
 _MOST_UNSORTED = 1 << 15
-_NAMES_LISTED_PER_DIGEST = 100
 
 
 class StoredRows:
@@ -55,24 +56,20 @@ class FeatureStore:
     """
 
     def __init__(self, folder: Path | None, key: str, width: int) -> None:
-        self.folder = None if folder is None else Path(folder).absolute() / key
         self.width = width
         self._lock = threading.Lock()
         self._shards: list[DiskShard | MemoryShard] = []
         self._unverified: dict[int, DiskShard] = {}
         self._known_names: set[str] = set()
         self._index = _Index()
+        self.folder = None if folder is None else Path(folder).absolute() / key
         if self.folder is not None:
-            make_folder(self.folder)
-            remove_abandoned(self.folder)
+            self._directory = ShardDirectory(self.folder / "directory")
 
     def missing(self, digests: Sequence[bytes]) -> list[int]:
         """The positions in `digests` that have no sound vector yet."""
         with self._lock:
-            # Other runs may have added shards, but a small question does not repay a long listing.
-            if len(digests) * _NAMES_LISTED_PER_DIGEST >= len(self._known_names):
-                self._discover()
-            return np.flatnonzero(self._locate(_as_array(digests)) == _ABSENT).tolist()
+            return np.flatnonzero(self._find(digests) == _ABSENT).tolist()
 
     def add(self, digests: Sequence[bytes], vectors: FloatArray) -> None:
         """Store `vectors` (m, width), one for each digest, as one shard."""
@@ -85,44 +82,54 @@ class FeatureStore:
         if self.folder is None:
             shard = MemoryShard(np.array(vectors, np.float16))
         else:
-            shard = DiskShard.write(self.folder, keys, np.asarray(vectors, np.float16))
+            name = os.urandom(16).hex()  # so that runs that share the folder never collide
+            self._known_names.add(name)
+            path = self._path(name)
+            make_folder(path.parent)
+            remove_abandoned(path.parent)
+            shard = DiskShard.write(path, keys, np.asarray(vectors, np.float16))
+            self._directory.add(digests, name)
         with self._lock:
-            if isinstance(shard, DiskShard):
-                self._known_names.add(Path(shard.path).name)
             self._append(shard, keys)
 
     def rows(self, digests: Sequence[bytes]) -> StoredRows:
         """The matrix that has each digest's vector as a row. None of them may be missing."""
-        keys = _as_array(digests)
         with self._lock:
-            addresses = self._locate(keys)
-            if _ABSENT in addresses:
-                self._discover()
-                addresses = self._locate(keys)
+            addresses = self._find(digests)
             if _ABSENT in addresses:
                 raise KeyError(f"No vector is stored for {digests[int(addresses.argmin())].hex()}.")
             shards = {number: self._shards[number] for number in _shard_numbers(addresses)}
         return StoredRows(shards, addresses, self.width)
 
+    def _path(self, name: str) -> Path:
+        assert self.folder is not None
+        return self.folder / name[:2] / f"{name}{SUFFIX}"  # small folders are quick to tidy
+
     def _append(self, shard: DiskShard | MemoryShard, keys: Array) -> None:
         self._index.add(keys, len(self._shards) * _SHARD_STRIDE + np.arange(len(keys)))
         self._shards.append(shard)
 
-    def _discover(self) -> None:
-        if self.folder is None:
-            return
-        make_folder(self.folder)
-        # A hidden file is a shard that is still being written.
-        names = {path.name for path in self.folder.glob(f"[!.]*{SUFFIX}")}
-        for name in sorted(names - self._known_names):
+    def _find(self, digests: Sequence[bytes]) -> IntArray:
+        """The address of each digest, in the shards that are open or else in those on disk."""
+        keys = _as_array(digests)
+        addresses = self._locate(keys)
+        if self.folder is None or _ABSENT not in addresses:
+            return addresses
+        absent = (digests[row] for row in np.flatnonzero(addresses == _ABSENT).tolist())
+        for name in sorted(self._directory.shards_of(absent) - self._known_names):
             self._known_names.add(name)
-            try:
-                shard, keys = DiskShard.open(self.folder / name, self.width)
-            except InputError as error:
-                self._drop(self.folder / name, error)
-            else:
-                self._unverified[len(self._shards)] = shard
-                self._append(shard, keys)
+            if (path := self._path(name)).exists():
+                self._open(path)
+        return self._locate(keys)
+
+    def _open(self, path: Path) -> None:
+        try:
+            shard, keys = DiskShard.open(path, self.width)
+        except InputError as error:
+            self._drop(path, error)
+        else:
+            self._unverified[len(self._shards)] = shard
+            self._append(shard, keys)
 
     def _locate(self, keys: Array) -> IntArray:
         """The address of each key. Only the shards that are asked for get verified."""

@@ -94,4 +94,6 @@ def _queue(n_threads: int) -> SimpleQueue[Task]:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_queue.cache_clear)  # a child has none of the threads
+    # A child has none of the threads.
+    os.register_at_fork(after_in_child=_queue.cache_clear)
+    os.register_at_fork(after_in_child=_running.clear)

@@ -15,6 +15,7 @@ import numpy as np
 from fisherkit.arrays import IntArray
 from fisherkit.data.folders import as_prefix
 from fisherkit.data.samples import Sample
+from fisherkit.runtime.keys import short_digests
 
 _PROBED_NAMES = 16
 
@@ -38,8 +39,9 @@ class Catalogue:
     route: str | None = None
 
     @classmethod
-    def of(cls, samples: Sequence[Sample], digests: Sequence[bytes]) -> Self:
-        keys = np.frombuffer(b"".join(digest[:8] for digest in digests), "<u8")
+    def of(cls, samples: Sequence[Sample]) -> Self:
+        """The catalogue of `identified` samples."""
+        keys = short_digests(samples)
         if all(isinstance(sample.source, Path) for sample in samples):
             places = [place_of(sample) for sample in samples]
             with suppress(ValueError):  # on several drives

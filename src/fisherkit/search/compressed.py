@@ -7,7 +7,6 @@ import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +15,7 @@ from fisherkit.arrays import Array, FloatArray, IntArray, Rows
 from fisherkit.encoding.fisher import unit_rows
 from fisherkit.encoding.whitening import Whitening
 from fisherkit.errors import import_extra
+from fisherkit.forking import cached_property
 from fisherkit.runtime.budget import require_memory
 from fisherkit.runtime.context import current
 from fisherkit.runtime.matrices import map_rows, row_batches, sample_rows, spans

@@ -18,10 +18,11 @@ from fisherkit.encoding.channel import FisherChannel
 from fisherkit.encoding.fisher import unit_rows
 from fisherkit.errors import InputError
 from fisherkit.models.extractor import Extractor
-from fisherkit.models.features import Skipped, content_digests
+from fisherkit.models.features import Skipped
 from fisherkit.models.layers import Embedding
 from fisherkit.models.model import ImageModel, as_model
 from fisherkit.runtime.context import using
+from fisherkit.runtime.keys import identified
 from fisherkit.runtime.parameters import check_count
 from fisherkit.search.catalogue import Catalogue, place_of
 from fisherkit.search.compressed import FEWEST_VECTORS, CompressedVectors, import_faiss
@@ -125,12 +126,12 @@ class ImageIndex(ImageModel):
             import_faiss()
         source = self._given_encoder()
         with self._running():
-            digests = content_digests(samples)
+            samples = identified(samples)
             todo: IntArray = np.arange(len(samples))
             first: Batches = iter(())
             if source is None:
                 settings, source_digest = self._own_settings(), None
-                extractor, plain = fit_encoder(samples, digests, settings)
+                extractor, plain = fit_encoder(samples, settings)
                 embedding, first, todo = fit_embedding(
                     extractor, plain, samples, settings, self.compress, skipped
                 )
@@ -144,7 +145,7 @@ class ImageIndex(ImageModel):
             if (np.diff(rows) < 0).any():
                 vectors = vectors.merged(vectors, np.argsort(rows))  # into the samples' order
             self.vectors_ = self._compressed(vectors)
-        self.catalogue_ = Catalogue.of(samples, digests).keeping(np.sort(rows))
+        self.catalogue_ = Catalogue.of(samples).keeping(np.sort(rows))
         self.extractor_, self.layers_ = extractor, {self.layer.lower(): embedding}
         self.settings_ = settings.model_dump() if source is None else source.settings_
         self.source_digest_, self.changes_ = source_digest, _changes(len(rows), 0, 0, skipped.count)
@@ -156,7 +157,8 @@ class ImageIndex(ImageModel):
         samples, skipped = _collection(X, masks), Skipped(self.strict)
         (name, before), old = next(iter(self.layers_.items())), self.vectors_
         with self._running():
-            catalogue = Catalogue.of(samples, content_digests(samples))
+            samples = identified(samples)
+            catalogue = Catalogue.of(samples)
             sources = self.catalogue_.rows_of(catalogue)
             n_kept = int((sources >= 0).sum())
             if n_kept == 0 and catalogue.root != self.catalogue_.root:

@@ -50,13 +50,11 @@ def search_settings(settings: "Settings", given: Iterable[str]) -> "Settings":
     )
 
 
-def fit_encoder(
-    samples: Sequence[Sample], digests: list[bytes], settings: "Settings"
-) -> tuple[Extractor, Embedding]:
+def fit_encoder(samples: Sequence[Sample], settings: "Settings") -> tuple[Extractor, Embedding]:
     """Channels fitted on the collection, and their plain Fisher vector."""
     from fisherkit.models.idle import notice_idle_in_encoder
 
-    fitting = choose_fitting_set(samples, digests, settings)
+    fitting = choose_fitting_set(samples, settings)
     notice_idle_in_encoder(settings, fitting.source.preparer, whitens=True)
     if "outputs" in settings.model_fields_set:
         notice_once("The setting outputs has no effect: an index chooses its own width.")

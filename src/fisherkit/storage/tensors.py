@@ -11,7 +11,6 @@ import os
 import threading
 import weakref
 from collections.abc import Iterator, Mapping
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +19,7 @@ import xxhash
 
 from fisherkit.arrays import Array
 from fisherkit.errors import InputError
+from fisherkit.forking import cached_property
 from fisherkit.storage.atomic import atomic_output
 
 FORMAT_VERSION = 1
