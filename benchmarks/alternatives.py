@@ -108,7 +108,7 @@ def _install(method: str) -> dict[str, Any]:
         files += Path(fisherkit.__file__).parent.rglob("*")
     weights: Iterable[Path] = ()
     if method in BACKBONES:
-        from fisherkit.nn.backbone_files import download
+        from fisherkit.nn.backbones.files import download
 
         weights = download(method, None).glob("*.safetensors")
     return {

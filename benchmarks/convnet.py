@@ -11,8 +11,8 @@ from PIL import Image
 from torch import nn
 from torch.nn import functional
 
-from fisherkit.data.samples import Sample
-from fisherkit.data.targets import NEITHER, POSITIVE, Targets
+from fisherkit.datasets.targets import NEITHER, POSITIVE, Targets
+from fisherkit.images.samples import Sample
 
 SIDE, _SHIFT, _BATCH, _PEAK_RATE, _WARM_UP = 64, 6, 32, 3e-3, 0.15
 

@@ -46,7 +46,7 @@ def measure(options: argparse.Namespace, name: str, size: int, kind: str) -> tup
     """One model's entry, and each test image's term of its score."""
     import torch
 
-    from fisherkit.nn import tuning
+    from fisherkit.nn.tuning import tuner
 
     labelled, test = (
         sorted((options.data / name / part).glob("*/*")) for part in ("train", SETS[name])
@@ -62,8 +62,8 @@ def measure(options: argparse.Namespace, name: str, size: int, kind: str) -> tup
         cache=options.work / f"finetune-{name}-{size}",
         **UNTUNED.get(kind, {"finetune": True}),
     )
-    regime = replace(tuning.REGIME, **dict.fromkeys(FROZEN.get(kind, ()), 0))
-    with mock.patch.object(tuning, "REGIME", regime):
+    regime = replace(tuner.REGIME, **dict.fromkeys(FROZEN.get(kind, ()), 0))
+    with mock.patch.object(tuner, "REGIME", regime):
         model.fit(training, _labels(training), validation=(held, _labels(held)))
 
     labels = _labels(test)

@@ -6,15 +6,15 @@ from typing import Any
 
 from benchmarks import harness
 from benchmarks.harness import METRICS, TITLES, Results, table
-from fisherkit.data.datasets import load_dataset
+from fisherkit.datasets.dataset import load_dataset
 from fisherkit.metrics.classification import summarize
-from fisherkit.models.extractor import ORIGINAL, Extractor
-from fisherkit.models.features import Skipped, store_features, stream_features
-from fisherkit.models.preparation import Labelled, prepare
-from fisherkit.models.recipes import Trainer
-from fisherkit.models.selection import refit, try_heads
+from fisherkit.pipeline.extractor import ORIGINAL, Extractor
+from fisherkit.pipeline.features import Skipped, store_features, stream_features
 from fisherkit.runtime.context import using
 from fisherkit.settings import resolve
+from fisherkit.training.selection import refit, try_heads
+from fisherkit.training.trainer import Trainer
+from fisherkit.training.training_set import Labelled, prepare
 
 SETS = ("caltech101", "ucmerced", "imagenette")
 PROJECTIONS = ("scores", "wsabie")

@@ -12,12 +12,12 @@ from PIL import Image
 
 import fisherkit as fk
 from benchmarks import harness
-from fisherkit.data.samples import as_samples
 from fisherkit.encoding.em import fit_mixture
-from fisherkit.models.devices import open_device, running
-from fisherkit.models.extractor import ORIGINAL, Extractor, Task
+from fisherkit.images.samples import as_samples
+from fisherkit.linalg.rows import spans
+from fisherkit.pipeline.devices import open_device, running
+from fisherkit.pipeline.extractor import ORIGINAL, Extractor, Task
 from fisherkit.runtime.context import current
-from fisherkit.runtime.matrices import spans
 
 PIXELS = 100_000
 REPEATS = 3

@@ -9,17 +9,17 @@ from sklearn.linear_model import LogisticRegression
 
 from benchmarks import harness
 from fisherkit import LinearSVM
-from fisherkit.data.datasets import Dataset, load_dataset
-from fisherkit.data.preparation import ImagePreparer
-from fisherkit.data.samples import Sample
-from fisherkit.data.splits import make_folds
-from fisherkit.data.targets import NEITHER, Targets
-from fisherkit.heads.links import softmax
+from fisherkit.datasets.dataset import Dataset, load_dataset
+from fisherkit.datasets.splits import make_folds
+from fisherkit.datasets.targets import NEITHER, Targets
+from fisherkit.heads.probabilities import softmax
+from fisherkit.images.preparer import ImagePreparer
+from fisherkit.images.samples import Sample
 from fisherkit.metrics.classification import summarize
-from fisherkit.models.blocks import WeightedBlocks
-from fisherkit.models.extractor import ORIGINAL, Extractor
-from fisherkit.models.features import Skipped, store_features
-from fisherkit.models.pretrained import PooledChannel
+from fisherkit.pipeline.backbones import PooledChannel
+from fisherkit.pipeline.blocks import WeightedBlocks
+from fisherkit.pipeline.extractor import ORIGINAL, Extractor
+from fisherkit.pipeline.features import Skipped, store_features
 from fisherkit.runtime.context import using
 from fisherkit.runtime.executors import thread_map
 

@@ -36,7 +36,7 @@ QUERY_KINDS = {
 def choice(options: argparse.Namespace, results: Results) -> None:
     """The candidates for the defaults, on four views each of 600 training photos."""
     import fisherkit as fk
-    from fisherkit.runtime.products import gram
+    from fisherkit.linalg.products import gram
 
     paths = _views(options)
     for position, n in ((False, SIZES[-1]), (True, 800)):
@@ -198,8 +198,8 @@ def _damped_scores(gram: np.ndarray) -> dict[str, float]:
 def _default_and_plain(paths: list[Path], cache: Path) -> dict[str, float]:
     import fisherkit as fk
     from fisherkit.evaluation.retrieval import evaluate_index
-    from fisherkit.models.layers import Embedding
-    from fisherkit.runtime.products import gram
+    from fisherkit.linalg.products import gram
+    from fisherkit.pipeline.embedding import Embedding
 
     index = fk.ImageIndex(cache=cache).fit(paths)
     score = evaluate_index(index, "ukb")["ukb_score"]

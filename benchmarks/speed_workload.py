@@ -12,10 +12,10 @@ from PIL import Image
 
 import fisherkit as fk
 from fisherkit.arrays import FloatArray
-from fisherkit.data.samples import Picture, as_samples
 from fisherkit.descriptors.scenes import Scene
 from fisherkit.encoding.channel import FisherChannel, join_patches
 from fisherkit.forking import cached_property
+from fisherkit.images.samples import Picture, as_samples
 
 
 @dataclass(frozen=True)

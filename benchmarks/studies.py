@@ -14,17 +14,17 @@ import fisherkit as fk
 from benchmarks import fashion, harness
 from benchmarks.harness import Results
 from benchmarks.studies_report import claims, draw
-from fisherkit.data.datasets import load_dataset
-from fisherkit.data.splits import hold_out
+from fisherkit.cache.checkpoints import Checkpoint, remember
+from fisherkit.datasets.dataset import load_dataset
+from fisherkit.datasets.splits import hold_out
 from fisherkit.forking import cached_property
-from fisherkit.models.augmentation import pursue
-from fisherkit.models.blocks import WeightedBlocks
-from fisherkit.models.features import Skipped, store_features
-from fisherkit.runtime.checkpoints import Checkpoint, remember
+from fisherkit.linalg.rows import RowSubset
+from fisherkit.pipeline.blocks import WeightedBlocks
+from fisherkit.pipeline.features import Skipped, store_features
 from fisherkit.runtime.context import using
 from fisherkit.runtime.executors import thread_map
-from fisherkit.runtime.matrices import RowSubset
 from fisherkit.settings import resolve
+from fisherkit.training.augmentation import pursue
 
 GAMMAS = (0.25, 0.5, 1.0, 2.0)
 DROPOUT = 0.2

@@ -10,7 +10,7 @@ import os, signal, threading, time
 import numpy as np
 from PIL import Image
 import fisherkit as fk
-from fisherkit.data import samples
+from fisherkit.images import samples
 from fisherkit.encoding import mixture
 from fisherkit.runtime import blas
 from tests.fixtures.make import FOLDER

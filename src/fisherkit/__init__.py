@@ -10,13 +10,13 @@ if TYPE_CHECKING:
     from fisherkit.encoding.quantiser import ProductQuantiser
     from fisherkit.encoding.whitening import Whitening
     from fisherkit.errors import InputError
-    from fisherkit.heads.kernel_maps import RandomFeatures
+    from fisherkit.estimators.classifier import ImageClassifier
+    from fisherkit.estimators.encoder import ImageEncoder
+    from fisherkit.estimators.fused_classifier import FusedClassifier
     from fisherkit.heads.linear import LinearSVM
     from fisherkit.heads.mlp import MLP
+    from fisherkit.heads.random_features import RandomFeatures
     from fisherkit.heads.reduction import SupervisedReduction
-    from fisherkit.models.classifier import ImageClassifier
-    from fisherkit.models.encoder import ImageEncoder
-    from fisherkit.models.fused_classifier import FusedClassifier
     from fisherkit.search.index import ImageIndex
 
 __all__ = [
@@ -44,15 +44,15 @@ _MODULES = {
     "BagOfWords": "encoding.bags",
     "DenseDescriptors": "descriptors.stage",
     "FisherVector": "encoding.bags",
-    "FusedClassifier": "models.fused_classifier",
-    "ImageClassifier": "models.classifier",
-    "ImageEncoder": "models.encoder",
+    "FusedClassifier": "estimators.fused_classifier",
+    "ImageClassifier": "estimators.classifier",
+    "ImageEncoder": "estimators.encoder",
     "ImageIndex": "search.index",
     "InputError": "errors",
     "LinearSVM": "heads.linear",
     "MLP": "heads.mlp",
     "ProductQuantiser": "encoding.quantiser",
-    "RandomFeatures": "heads.kernel_maps",
+    "RandomFeatures": "heads.random_features",
     "SupervisedReduction": "heads.reduction",
     "VLAD": "encoding.bags",
     "Whitening": "encoding.whitening",

@@ -7,9 +7,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import fisherkit as fk
-from fisherkit.models import features
+from fisherkit.cache.store import FeatureStore
+from fisherkit.pipeline import features
 from fisherkit.runtime import scheduler
-from fisherkit.runtime.store import FeatureStore
 from tests.cli.running import refusal, run
 from tests.runtime.cluster import LoopbackCluster
 from tests.synthetic import TINY, TINY_NETWORK, as_options, textures, write_class_folders

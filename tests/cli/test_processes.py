@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 from tests.cli.running import finish, refusal, run, start
-from tests.models.spies import Encodings
+from tests.spies import Encodings
 from tests.synthetic import TINY, as_options, stripes
 
 OPTIONS = as_options(TINY)
@@ -23,7 +23,7 @@ LIST_MODULES = """
 # Stops when both channels have stored their first 32 images, here one in each shard.
 PAUSE_IN_ENCODING = """
     import itertools, sys
-    from fisherkit.runtime.store import FeatureStore
+    from fisherkit.cache.store import FeatureStore
     add, count = FeatureStore.add, itertools.count()
     def pausing(*arguments):
         if next(count) == 64:
@@ -34,7 +34,8 @@ PAUSE_IN_ENCODING = """
 """
 ENCODE_FOR_EVER = """
     import os
-    from fisherkit.models import extractor, features
+    from fisherkit.pipeline import extractor
+    from fisherkit.pipeline import features
     extractor.raise_if_stopped = lambda: None  # as in one very large image
     features._IN_MEMORY_SHARE, encode = 0, extractor._mean_vectors
     def endless(*arguments):
@@ -202,7 +203,7 @@ def test_full_disk_is_a_clear_error_that_damages_nothing(
 @needs_linux
 def test_running_out_of_memory_is_one_message(svm_file, tmp_path):
     limit = """
-        import resource, psutil, fisherkit.models.classifier
+        import resource, psutil, fisherkit.estimators.classifier
         size = psutil.Process().memory_info().vms + (150 << 20)
         resource.setrlimit(resource.RLIMIT_AS, (size, size))
     """

@@ -5,10 +5,10 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import fisherkit as fk
-from fisherkit.models import training
 from fisherkit.settings import PRESETS
+from fisherkit.training import train
 from tests.cli.running import refusal, run
-from tests.models.spies import narrow_pursuit
+from tests.spies import narrow_pursuit
 from tests.synthetic import (
     TINY,
     TINY_FISHNET,
@@ -164,7 +164,7 @@ def test_failed_run_leaves_the_output_as_it_was(
     def fail(*arguments):
         raise error
 
-    monkeypatch.setattr(training, "train", fail)
+    monkeypatch.setattr(train, "train", fail)
     shutil.copy(svm_file, out)
     run("train", texture_parts, "--out", out, "--seed", 1, *OPTIONS, status=status)
     assert list(out.parent.iterdir()) == [out]

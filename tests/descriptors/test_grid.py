@@ -4,12 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fisherkit.data.samples import Picture
 from fisherkit.descriptors import dense, grid
 from fisherkit.descriptors.dense import ColourStatistics, DenseSift
 from fisherkit.descriptors.grid import PatchGrid
 from fisherkit.descriptors.scenes import Scene
 from fisherkit.encoding.channel import join_patches
+from fisherkit.images.samples import Picture
 from tests import reference
 from tests.kernels.inputs import photo
 

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fisherkit.data.preparation import ImagePreparer
-from fisherkit.data.samples import as_samples
 from fisherkit.descriptors import dense, grid
 from fisherkit.descriptors.dense import ColourStatistics, DenseSift
 from fisherkit.descriptors.scenes import Scene, SceneSource
 from fisherkit.encoding.channel import FisherChannel
 from fisherkit.encoding.fisher import INTRA_SOFTENING
 from fisherkit.errors import InputError
+from fisherkit.images.preparer import ImagePreparer
+from fisherkit.images.samples import as_samples
 from tests import reference
 from tests.kernels.inputs import photo
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from fisherkit.data.datasets import Dataset
-from fisherkit.data.samples import Sample
+from fisherkit.datasets.dataset import Dataset
 from fisherkit.evaluation.predictions import Predictions
+from fisherkit.images.samples import Sample
 
 
 def predictions_of(labels, classes, probabilities, groups=None, difficult=None):

@@ -4,12 +4,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fisherkit.data.datasets import Dataset
-from fisherkit.data.samples import as_samples
+from fisherkit.datasets.dataset import Dataset
 from fisherkit.encoding.channel import FisherChannel
 from fisherkit.errors import InputError
+from fisherkit.estimators.classifier import ImageClassifier
 from fisherkit.evaluation.cross_validation import cross_validate
-from fisherkit.models.classifier import ImageClassifier
+from fisherkit.images.samples import as_samples
 from fisherkit.runtime.context import using
 from tests.synthetic import TINY, collages, textures
 

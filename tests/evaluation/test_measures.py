@@ -3,9 +3,9 @@ import pytest
 from sklearn import metrics
 
 from fisherkit.evaluation.curves import coverage, precision_recall, reliability
+from fisherkit.evaluation.group_answers import pool_groups
 from fisherkit.evaluation.measures import class_results, headline
 from fisherkit.evaluation.outcomes import outcomes_of
-from fisherkit.evaluation.pooling import pool_groups
 from tests.evaluation.answers import noisy_predictions, predictions_of
 
 # The model lacks "elm", and the set lacks "ash".

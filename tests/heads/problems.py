@@ -3,7 +3,7 @@
 import numpy as np
 from sklearn.datasets import load_digits
 
-from fisherkit.data.targets import Targets
+from fisherkit.datasets.targets import Targets
 
 
 def digits(n=1797):

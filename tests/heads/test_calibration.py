@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit, softmax
 from sklearn.metrics import f1_score, precision_recall_curve
 
-from fisherkit.data.targets import Targets, as_targets
+from fisherkit.datasets.targets import Targets, as_targets
 from fisherkit.heads.calibration import Calibration
 from fisherkit.heads.linear import LinearSVM
 from fisherkit.metrics.classification import expected_calibration_error

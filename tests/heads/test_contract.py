@@ -13,9 +13,9 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from fisherkit.encoding.quantiser import ProductQuantiser
 from fisherkit.encoding.whitening import Whitening
 from fisherkit.heads.calibration import Calibration
-from fisherkit.heads.kernel_maps import RandomFeatures
 from fisherkit.heads.linear import LinearSVM
 from fisherkit.heads.mlp import MLP
+from fisherkit.heads.random_features import RandomFeatures
 from fisherkit.storage.objects import load_object, save_object
 from tests.heads.problems import digits
 

@@ -6,7 +6,7 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from sklearn.svm import SVC
 
-from fisherkit.data.targets import Targets, as_targets
+from fisherkit.datasets.targets import Targets, as_targets
 from fisherkit.errors import InputError
 from fisherkit.heads import dual
 from fisherkit.heads.dual import solve_dual

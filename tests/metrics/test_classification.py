@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from fisherkit.data.targets import as_targets
+from fisherkit.datasets.targets import as_targets
 from fisherkit.errors import InputError
 from fisherkit.metrics.classification import (
     expected_calibration_error,

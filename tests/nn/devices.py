@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from fisherkit.nn import accelerator
+from fisherkit.nn.gpu import accelerator
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 

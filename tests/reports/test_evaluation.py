@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fisherkit.data.datasets import Dataset, load_dataset
-from fisherkit.data.samples import as_samples
+from fisherkit.datasets.dataset import Dataset, load_dataset
+from fisherkit.estimators.classifier import ImageClassifier
 from fisherkit.evaluation.outcomes import outcomes_of
 from fisherkit.evaluation.predictions import predict_dataset
-from fisherkit.models.classifier import ImageClassifier
+from fisherkit.images.samples import as_samples
 from fisherkit.reports.charts import count_axis, line_chart, share_axis
 from fisherkit.reports.confusion import confusion_of
 from fisherkit.reports.evaluation import write_evaluation_report

@@ -13,11 +13,11 @@ import pytest
 
 import fisherkit
 from fisherkit.errors import InputError
+from fisherkit.linalg.products import matmul
 from fisherkit.runtime import cluster as cluster_module
 from fisherkit.runtime import scheduler, version
 from fisherkit.runtime.context import current, using
 from fisherkit.runtime.executors import distribute
-from fisherkit.runtime.products import matmul
 from fisherkit.runtime.progress import notice_once
 from tests.runtime.cluster import LoopbackCluster
 

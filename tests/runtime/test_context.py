@@ -82,7 +82,10 @@ def test_imports_are_light_and_blas_is_limited_also_when_loaded_late():
 import sys
 from threadpoolctl import threadpool_info, threadpool_limits
 import fisherkit.metrics.classification, fisherkit.metrics.retrieval
-from fisherkit.runtime import budget, checkpoints, products, store
+from fisherkit.runtime import budget
+from fisherkit.cache import checkpoints
+from fisherkit.linalg import products
+from fisherkit.cache import store
 from fisherkit.runtime.context import using
 
 def threads():

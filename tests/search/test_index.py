@@ -9,7 +9,7 @@ from PIL import Image
 from sklearn.base import clone
 
 import fisherkit as fk
-from fisherkit.data.preparation import ImagePreparer
+from fisherkit.images.preparer import ImagePreparer
 from fisherkit.search import vectors as vectors_module
 from tests.search.scenes import SMALL, scene, write_scenes
 

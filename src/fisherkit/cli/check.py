@@ -8,7 +8,7 @@ from fisherkit.cli.options import Data, Json, LabelOptions, option
 from fisherkit.cli.output import print_json, print_table
 
 if TYPE_CHECKING:
-    from fisherkit.data.inspection import Inspection
+    from fisherkit.datasets.inspection import Inspection
 
 
 def check(
@@ -20,8 +20,8 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Find what is wrong with a data set."""
-    from fisherkit.data.datasets import dataset_parts
-    from fisherkit.data.inspection import inspect_datasets
+    from fisherkit.datasets.dataset import dataset_parts
+    from fisherkit.datasets.inspection import inspect_datasets
     from fisherkit.runtime.context import using
     from fisherkit.runtime.executors import thread_map
 

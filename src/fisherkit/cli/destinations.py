@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 from fisherkit.errors import InputError
 
 if TYPE_CHECKING:
-    from fisherkit.data.samples import Sample
+    from fisherkit.images.samples import Sample
 
 Kind = Literal["model", "table", "vectors", "report", "picture"]
 
@@ -58,7 +58,7 @@ def _files_read(inputs: Iterable[Path | str | None], samples: "Iterable[Sample]"
 
 
 def _replaces(output: Path, given: Path) -> bool:
-    from fisherkit.data.voc import find_voc_root
+    from fisherkit.datasets.voc import find_voc_root
 
     try:
         if not given.is_dir():
@@ -92,8 +92,8 @@ def _check_replaceable(path: Path, kind: Kind) -> None:
 
 
 def _foreign_endings(kind: Kind) -> set[str]:
-    from fisherkit.data.datasets import TABLE_SUFFIXES
-    from fisherkit.data.samples import IMAGE_SUFFIXES
+    from fisherkit.datasets.dataset import TABLE_SUFFIXES
+    from fisherkit.images.samples import IMAGE_SUFFIXES
 
     if kind == "picture":  # Its writer goes by the ending, and refuses those it does not know.
         return set()

@@ -21,8 +21,8 @@ def embed(
     """Write a layer's unit-length vector for each image."""
     import numpy as np
 
+    from fisherkit.linalg.rows import allocate, release
     from fisherkit.runtime.budget import require_disk
-    from fisherkit.runtime.matrices import allocate, release
     from fisherkit.storage.archive import write_vectors
 
     source, samples = images.open_model(model), images.find(paths)

@@ -9,7 +9,7 @@ from fisherkit.cli.output import print_json, print_table
 from fisherkit.errors import InputError
 
 if TYPE_CHECKING:
-    from fisherkit.models.classifier import ImageClassifier
+    from fisherkit.estimators.classifier import ImageClassifier
 
 _ROUNDING = 1e-3
 
@@ -29,8 +29,8 @@ def explain(
     """Show where in an image the evidence for a class lies."""
     import logging
 
-    from fisherkit.models.attribution import attribute
-    from fisherkit.models.extractor import ORIGINAL
+    from fisherkit.explain.attribution import attribute
+    from fisherkit.pipeline.extractor import ORIGINAL
     from fisherkit.reports.figures import check_figure_name, write_evidence
 
     check_figure_name(out)
@@ -83,7 +83,7 @@ def _column_of(label: str, classifier: "ImageClassifier") -> int:
     from difflib import get_close_matches
     from unicodedata import normalize
 
-    from fisherkit.data.folders import some_of
+    from fisherkit.datasets.folders import some_of
 
     names = [str(name) for name in classifier.classes_]
     keys = [normalize("NFC", name).strip().casefold() for name in (label, *names)]

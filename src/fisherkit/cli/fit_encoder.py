@@ -18,7 +18,7 @@ def fit_encoder(
     as_json: Json = False,
 ) -> None:
     """Learn the unsupervised layers alone."""
-    from fisherkit.models.encoder import ImageEncoder
+    from fisherkit.estimators.encoder import ImageEncoder
     from fisherkit.storage.objects import save_object
 
     arguments = settings.arguments(max_pixels=images.max_pixels)

@@ -16,7 +16,7 @@ def info(
     as_json: Json = False,
 ) -> None:
     """Show what a model or an index holds."""
-    from fisherkit.data.folders import some_of
+    from fisherkit.datasets.folders import some_of
     from fisherkit.runtime.budget import format_bytes
     from fisherkit.storage.objects import file_kind, load_object
 

@@ -16,9 +16,9 @@ from fisherkit.errors import InputError
 from fisherkit.limits import LARGEST_COUNT
 
 if TYPE_CHECKING:
-    from fisherkit.data.datasets import Dataset
-    from fisherkit.data.samples import Sample
-    from fisherkit.models.classifier import ImageClassifier
+    from fisherkit.datasets.dataset import Dataset
+    from fisherkit.estimators.classifier import ImageClassifier
+    from fisherkit.images.samples import Sample
 
 
 def option(metavar: str, text: str, *names: str) -> Any:
@@ -52,12 +52,12 @@ class RunOptions:
 
     def __post_init__(self) -> None:
         if self.device is not None:  # refuse it before any work
-            from fisherkit.models.devices import open_device
+            from fisherkit.pipeline.devices import open_device
 
             open_device(self.device)
 
     def apply(self) -> AbstractContextManager[Any]:
-        from fisherkit.models.devices import running
+        from fisherkit.pipeline.devices import running
 
         return running(**dataclasses.asdict(self), progress=True)
 
@@ -73,13 +73,13 @@ class ImageOptions:
     ] = None
 
     def find(self, paths: list[str]) -> "list[Sample]":
-        from fisherkit.data.datasets import find_samples
+        from fisherkit.datasets.dataset import find_samples
 
         return find_samples(paths, self.masks)
 
     def open_model(self, path: Path) -> Any:
         """A saved encoder or classifier, set to read images at the size asked for."""
-        from fisherkit.models.model import as_model
+        from fisherkit.estimators.image_model import as_model
 
         model = as_model(path)
         if self.max_pixels is not None:
@@ -107,7 +107,7 @@ class LabelOptions:
     def load(
         self, path: Path, role: Literal["train", "val", "test"], images: ImageOptions
     ) -> "Dataset":
-        from fisherkit.data.datasets import load_dataset
+        from fisherkit.datasets.dataset import load_dataset
 
         return load_dataset(path, role=role, split=self.split, group=self.group, masks=images.masks)
 
@@ -167,8 +167,8 @@ class ModelOptions:
 
     def classifier(self, settings: SettingOptions, images: ImageOptions) -> "ImageClassifier":
         """The unfitted classifier that the options describe."""
-        from fisherkit.models.classifier import ImageClassifier
-        from fisherkit.models.model import as_model
+        from fisherkit.estimators.classifier import ImageClassifier
+        from fisherkit.estimators.image_model import as_model
 
         arguments = settings.arguments(
             arch=self.arch,

@@ -11,7 +11,7 @@ from fisherkit.errors import InputError
 
 if TYPE_CHECKING:
     from fisherkit.arrays import FloatArray
-    from fisherkit.models.classifier import ImageClassifier
+    from fisherkit.estimators.classifier import ImageClassifier
 
 UNKNOWN = "unknown"
 
@@ -79,7 +79,7 @@ def _as_text(record: dict[str, Any]) -> str:
 def _write_table(
     path: Path, records: Iterator[dict[str, Any]], classifier: "ImageClassifier", top_k: int | None
 ) -> None:
-    from fisherkit.data.csv_output import write_csv
+    from fisherkit.datasets.csv_output import write_csv
 
     if top_k is None and classifier.multilabel_:
         joined = (

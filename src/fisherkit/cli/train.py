@@ -19,7 +19,7 @@ from fisherkit.cli.output import print_json, print_table
 from fisherkit.errors import InputError
 
 if TYPE_CHECKING:
-    from fisherkit.models.classifier import ImageClassifier
+    from fisherkit.estimators.classifier import ImageClassifier
 
 
 def train(

@@ -27,7 +27,7 @@ def units(
     as_json: Json = False,
 ) -> None:
     """Show the images that excite a layer's units most."""
-    from fisherkit.evaluation.excitation import most_exciting
+    from fisherkit.explain.excitation import most_exciting
     from fisherkit.reports.figures import check_figure_name, write_units
 
     if not 1 <= top_k <= _MOST_IMAGES:

@@ -8,7 +8,7 @@ import numpy as np
 
 from fisherkit._kernels import native
 from fisherkit.arrays import BoolArray, FloatArray
-from fisherkit.data.samples import Picture
+from fisherkit.images.samples import Picture
 
 CELLS_PER_SIDE = 4
 # A larger level is cut into strips, so that its descriptors are never all in memory.

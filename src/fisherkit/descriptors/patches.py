@@ -7,8 +7,8 @@ from typing import Protocol
 import numpy as np
 
 from fisherkit.arrays import BoolArray, FloatArray
-from fisherkit.data.samples import Bag
 from fisherkit.descriptors.scenes import Scene
+from fisherkit.images.samples import Bag
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from fisherkit.arrays import FloatArray, IntArray
-from fisherkit.data.preparation import ImagePreparer
-from fisherkit.data.samples import Bag, Picture, Sample, unchanged
 from fisherkit.descriptors.grid import PatchGrid, Strip
 from fisherkit.errors import ChangedSampleError, InputError, UnreadableSampleError
+from fisherkit.images.preparer import ImagePreparer
+from fisherkit.images.samples import Bag, Picture, Sample, unchanged
+from fisherkit.linalg.rows import spans
 from fisherkit.runtime.context import current
 from fisherkit.runtime.executors import distribute
-from fisherkit.runtime.matrices import spans
 from fisherkit.runtime.progress import notice_once, track
 
 Result = TypeVar("Result")

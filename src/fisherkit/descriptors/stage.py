@@ -5,19 +5,19 @@ from typing import Any, Self
 
 import numpy as np
 
+from fisherkit.arguments import check_choice, check_count
 from fisherkit.arrays import FloatArray
 from fisherkit.base import Transformer
-from fisherkit.data.masks import EmptyImageError
-from fisherkit.data.preparation import ImagePreparer
-from fisherkit.data.samples import Sample, as_samples
 from fisherkit.descriptors.dense import ColourStatistics, DenseSift
 from fisherkit.descriptors.grid import PatchGrid
 from fisherkit.descriptors.scenes import Scene
 from fisherkit.errors import InputError
+from fisherkit.images.masks import EmptyImageError
+from fisherkit.images.preparer import ImagePreparer
+from fisherkit.images.samples import Sample, as_samples
 from fisherkit.limits import LARGEST_CELL, LARGEST_SIZE, MOST_SCALES
 from fisherkit.runtime.context import using
 from fisherkit.runtime.executors import thread_map
-from fisherkit.runtime.parameters import check_choice, check_count
 
 
 class DenseDescriptors(Transformer):

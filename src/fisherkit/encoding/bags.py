@@ -9,18 +9,18 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fisherkit.arguments import check_count, generator_of
 from fisherkit.arrays import Array, FloatArray, IntArray
 from fisherkit.base import Transformer
-from fisherkit.data.bags import check_bag
 from fisherkit.encoding.em import fit_mixture
 from fisherkit.encoding.fisher import fisher_gradients, signed_sqrt_l2
 from fisherkit.encoding.mixture import THRESHOLDS, Mixture
 from fisherkit.encoding.projection import Projection
 from fisherkit.encoding.strays import describe_stray, usual_rows
 from fisherkit.errors import InputError
+from fisherkit.images.bags import check_bag
 from fisherkit.runtime.context import using
 from fisherkit.runtime.executors import thread_map
-from fisherkit.runtime.parameters import check_count, generator_of
 from fisherkit.runtime.progress import notice_once
 
 WeightedBag = tuple[FloatArray, FloatArray | None]

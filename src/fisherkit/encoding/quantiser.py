@@ -7,14 +7,14 @@ from typing import Any, Self
 import numpy as np
 
 from fisherkit._kernels import native
+from fisherkit.arguments import check_count, generator_of
 from fisherkit.arrays import Array, FloatArray, IntArray
 from fisherkit.base import Transformer
 from fisherkit.errors import InputError
+from fisherkit.linalg.rows import allocate, as_rows, release, spans
 from fisherkit.runtime.budget import require_memory
 from fisherkit.runtime.context import current
 from fisherkit.runtime.executors import thread_map
-from fisherkit.runtime.matrices import allocate, as_rows, release, spans
-from fisherkit.runtime.parameters import check_count, generator_of
 from fisherkit.runtime.progress import track
 
 _CENTROIDS = 256

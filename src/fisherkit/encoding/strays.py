@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fisherkit.arrays import BoolArray, FloatArray, IntArray
-from fisherkit.data.folders import some_of
+from fisherkit.datasets.folders import some_of
 from fisherkit.encoding.mixture import Mixture
 from fisherkit.encoding.projection import Projection
 from fisherkit.runtime.progress import notice_once

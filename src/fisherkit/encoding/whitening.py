@@ -5,13 +5,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from fisherkit.arguments import check_count, check_non_negative, generator_of
 from fisherkit.arrays import FloatArray, IntArray, Rows
 from fisherkit.base import Transformer
-from fisherkit.runtime.budget import require_memory
-from fisherkit.runtime.context import current, using
-from fisherkit.runtime.eigensolver import eigenvectors_in_place
-from fisherkit.runtime.executors import thread_map
-from fisherkit.runtime.matrices import (
+from fisherkit.linalg.eigensolver import eigenvectors_in_place
+from fisherkit.linalg.products import gram as gram_matrix
+from fisherkit.linalg.products import matmul
+from fisherkit.linalg.rows import (
     CentredRows,
     RowSubset,
     allocate,
@@ -25,9 +25,9 @@ from fisherkit.runtime.matrices import (
     row_batches,
     spans,
 )
-from fisherkit.runtime.parameters import check_count, check_non_negative, generator_of
-from fisherkit.runtime.products import gram as gram_matrix
-from fisherkit.runtime.products import matmul
+from fisherkit.runtime.budget import require_memory
+from fisherkit.runtime.context import current, using
+from fisherkit.runtime.executors import thread_map
 from fisherkit.runtime.progress import notice_once, track
 
 DEFAULT_SHRINKAGE = 1.0

@@ -9,23 +9,23 @@ import numpy as np
 from sklearn.base import clone
 
 from fisherkit.arrays import Array, IntArray
-from fisherkit.data.csv_output import write_csv
-from fisherkit.data.datasets import Dataset
-from fisherkit.data.folders import some_of
-from fisherkit.data.preparation import ImagePreparer
-from fisherkit.data.splits import make_folds
-from fisherkit.data.targets import POSITIVE
+from fisherkit.datasets.csv_output import write_csv
+from fisherkit.datasets.dataset import Dataset
+from fisherkit.datasets.folders import some_of
+from fisherkit.datasets.splits import make_folds
+from fisherkit.datasets.targets import POSITIVE
 from fisherkit.descriptors.scenes import SceneSource
 from fisherkit.errors import InputError
+from fisherkit.estimators.classifier import ImageClassifier
+from fisherkit.estimators.image_model import as_model
 from fisherkit.evaluation.outcomes import outcomes_of
 from fisherkit.evaluation.predictions import Predictions
+from fisherkit.images.preparer import ImagePreparer
 from fisherkit.metrics.classification import summarize
-from fisherkit.models.classifier import ImageClassifier
-from fisherkit.models.features import readable_rows
-from fisherkit.models.large_images import check_image_memory
-from fisherkit.models.leaks import pixel_digests, with_copies
-from fisherkit.models.model import as_model
+from fisherkit.pipeline.features import readable_rows
+from fisherkit.pipeline.image_memory import check_image_memory
 from fisherkit.runtime.context import using
+from fisherkit.training.leaks import pixel_digests, with_copies
 
 if TYPE_CHECKING:
     from fisherkit.settings import Settings

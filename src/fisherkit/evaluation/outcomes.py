@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fisherkit.arrays import Array, BoolArray, FloatArray, IntArray
-from fisherkit.data.targets import NEGATIVE, POSITIVE, Targets, as_targets
+from fisherkit.datasets.targets import NEGATIVE, POSITIVE, Targets, as_targets
 from fisherkit.evaluation.predictions import Predictions
 from fisherkit.forking import cached_property
 

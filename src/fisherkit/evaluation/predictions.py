@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from fisherkit.arrays import Array, FloatArray
-from fisherkit.data.datasets import Dataset
-from fisherkit.data.folders import some_of
-from fisherkit.data.targets import POSITIVE
+from fisherkit.datasets.dataset import Dataset
+from fisherkit.datasets.folders import some_of
+from fisherkit.datasets.targets import POSITIVE
 from fisherkit.errors import InputError
+from fisherkit.estimators.classifier import ImageClassifier
 from fisherkit.metrics.classification import summarize
-from fisherkit.models.classifier import ImageClassifier
 from fisherkit.runtime.context import using
 from fisherkit.runtime.progress import notice_once
 

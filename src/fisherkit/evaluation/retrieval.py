@@ -8,8 +8,8 @@ import numpy as np
 
 from fisherkit.arrays import IntArray
 from fisherkit.errors import InputError
+from fisherkit.linalg.rows import row_batches
 from fisherkit.metrics.retrieval import holidays_map, holidays_queries, ukb_score
-from fisherkit.runtime.matrices import row_batches
 from fisherkit.search.index import ImageIndex
 from fisherkit.storage.objects import load_object
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from fisherkit.arrays import Array, BoolArray, FloatArray, IntArray
 from fisherkit.base import Estimator
-from fisherkit.data.targets import NEITHER, POSITIVE, Targets, as_targets
+from fisherkit.datasets.targets import NEITHER, POSITIVE, Targets, as_targets
 from fisherkit.errors import InputError
-from fisherkit.heads.links import sigmoid, softmax
+from fisherkit.heads.probabilities import sigmoid, softmax
 from fisherkit.runtime.context import using
 
 _MOST_ROUNDS = 50

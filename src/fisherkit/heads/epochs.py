@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from fisherkit.arguments import generator_of
 from fisherkit.arrays import IntArray
 from fisherkit.base import Estimator
-from fisherkit.runtime.checkpoints import Checkpoint
-from fisherkit.runtime.parameters import generator_of
+from fisherkit.cache.checkpoints import Checkpoint
 
 
 class Epochs:

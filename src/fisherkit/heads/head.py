@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from fisherkit.arguments import check_non_negative
 from fisherkit.arrays import Array, FloatArray, Rows
 from fisherkit.base import Classifier
-from fisherkit.data.targets import NEGATIVE, POSITIVE, Targets, as_targets
+from fisherkit.datasets.targets import NEGATIVE, POSITIVE, Targets, as_targets
 from fisherkit.errors import InputError
-from fisherkit.runtime.matrices import as_rows
-from fisherkit.runtime.parameters import check_non_negative
+from fisherkit.linalg.rows import as_rows
 
 
 class Head(Classifier):

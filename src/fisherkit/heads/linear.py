@@ -6,17 +6,18 @@ from typing import Any, Self
 
 import numpy as np
 
+from fisherkit.arguments import check_choice, check_positive
 from fisherkit.arrays import FloatArray, Rows
-from fisherkit.data.targets import Targets
+from fisherkit.cache.checkpoints import remember
+from fisherkit.datasets.targets import Targets
 from fisherkit.encoding.quantiser import ProductQuantiser, QuantisedRows
 from fisherkit.errors import InputError
 from fisherkit.heads.dual import LOSSES, solve_dual
 from fisherkit.heads.epochs import TrainingCheckpoint, seed_of
 from fisherkit.heads.head import Head
 from fisherkit.heads.sgd import solve_sgd
-from fisherkit.runtime.checkpoints import remember
-from fisherkit.runtime.context import current, using
-from fisherkit.runtime.matrices import (
+from fisherkit.linalg.products import matmul
+from fisherkit.linalg.rows import (
     CentredRows,
     as_rows,
     combine_rows,
@@ -24,8 +25,7 @@ from fisherkit.runtime.matrices import (
     map_rows,
     mean_of,
 )
-from fisherkit.runtime.parameters import check_choice, check_positive
-from fisherkit.runtime.products import matmul
+from fisherkit.runtime.context import current, using
 
 _GRAM_SHARE = 0.25
 _MOST_DUAL_ROWS = 20_000  # past this the Gram matrix takes far longer than the epochs of SGD

@@ -10,20 +10,18 @@ from typing import Any, Self
 
 import numpy as np
 
+from fisherkit.arguments import check_count, check_non_negative, check_positive
 from fisherkit.arrays import Array, FloatArray, IntArray, Rows
-from fisherkit.data.targets import NEGATIVE, POSITIVE, Targets, as_targets
+from fisherkit.datasets.targets import NEGATIVE, POSITIVE, Targets, as_targets
 from fisherkit.errors import InputError
-from fisherkit.heads import layers
+from fisherkit.heads import backpropagation
 from fisherkit.heads.dual import prior_intercept
 from fisherkit.heads.epochs import Epochs, TrainingCheckpoint, seed_of
 from fisherkit.heads.head import Head, labelled_rows
-from fisherkit.heads.links import sigmoid, softmax
+from fisherkit.heads.probabilities import sigmoid, softmax
 from fisherkit.heads.schedule import Schedule
 from fisherkit.limits import LARGEST_SIZE
-from fisherkit.metrics.precision import mean_average_precision
-from fisherkit.runtime.budget import require_memory
-from fisherkit.runtime.context import current, using
-from fisherkit.runtime.matrices import (
+from fisherkit.linalg.rows import (
     CentredRows,
     RowSubset,
     as_rows,
@@ -32,7 +30,9 @@ from fisherkit.runtime.matrices import (
     sample_rows,
     spans,
 )
-from fisherkit.runtime.parameters import check_count, check_non_negative, check_positive
+from fisherkit.metrics.precision import mean_average_precision
+from fisherkit.runtime.budget import require_memory
+from fisherkit.runtime.context import current, using
 from fisherkit.runtime.progress import track
 
 _HELD_OUT_SHARE = 0.15
@@ -189,7 +189,7 @@ class MLP(Head):
         key: tuple[Any, ...] | None,
     ) -> tuple[Sequence[float], dict[str, list[float]] | None]:
         """A schedule found on held-out rows, and the history of that run."""
-        from fisherkit.data.splits import hold_out  # imports SciPy
+        from fisherkit.datasets.splits import hold_out  # imports SciPy
 
         rows, targets = data
         is_held = hold_out(
@@ -292,20 +292,20 @@ class MLP(Head):
     ) -> float:
         matrices = state["weights"]
         masks = (
-            layers.dropout_masks(matrices, len(vectors), self.dropout, rng)
+            backpropagation.dropout_masks(matrices, len(vectors), self.dropout, rng)
             if self.dropout
             else None
         )
-        values = layers.forward(matrices, state["biases"], vectors, masks)
-        loss, errors = layers.cross_entropy(values[-1], *labels)
+        values = backpropagation.forward(matrices, state["biases"], vectors, masks)
+        loss, errors = backpropagation.cross_entropy(values[-1], *labels)
         if not math.isfinite(loss):
             return loss
-        deltas = layers.backward(matrices, values, errors, masks)
-        excess = layers.gradient_length(values, deltas) / LONGEST_GRADIENT
+        deltas = backpropagation.backward(matrices, values, errors, masks)
+        excess = backpropagation.gradient_length(values, deltas) / LONGEST_GRADIENT
         for layer, delta in enumerate(deltas):
             delta /= max(1.0, excess)
             velocity = state["velocities"][layer]
-            layers.descend(
+            backpropagation.descend(
                 matrices[layer], velocity, values[layer], delta, rate, self.momentum, decay
             )
             bias_velocity = state["bias_velocities"][layer]
@@ -333,7 +333,7 @@ def _initial_state(data: Labelled, widths: list[int], ends: list[int], seed: int
     sample = sample_rows(rows, _ROWS_FOR_SCALE, rng)
     mean = mean_of(sample)
     squares = map_rows(_squared_lengths, CentredRows(sample, mean))
-    weights = layers.initial_weights(widths, rng)
+    weights = backpropagation.initial_weights(widths, rng)
     biases: list[FloatArray] = [np.zeros(width, np.float32) for width in widths[1:]]
     if targets.multilabel:
         counts = [(targets.matrix == side).sum(axis=0) + 1.0 for side in (POSITIVE, NEGATIVE)]
@@ -368,7 +368,7 @@ def _outputs(weights: Sequence[FloatArray], biases: Sequence[FloatArray], rows: 
     outputs = np.empty((rows.shape[0], len(biases[-1])), np.float32)
     for span in spans(len(outputs), _ROWS_PER_PASS):
         batch = rows.read(np.arange(span.start, span.stop))
-        outputs[span] = layers.forward(weights, biases, batch)[-1]
+        outputs[span] = backpropagation.forward(weights, biases, batch)[-1]
     return outputs
 
 

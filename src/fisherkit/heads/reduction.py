@@ -4,15 +4,15 @@ from typing import Any, Self
 
 import numpy as np
 
+from fisherkit.arguments import check_count
 from fisherkit.arrays import FloatArray, Rows
 from fisherkit.base import Transformer
-from fisherkit.data.targets import as_targets
+from fisherkit.datasets.targets import as_targets
 from fisherkit.encoding.fisher import unit_rows
 from fisherkit.encoding.whitening import Whitening
 from fisherkit.heads.linear import LinearSVM, fits_dual
+from fisherkit.linalg.rows import RowSubset, as_rows, gram_of
 from fisherkit.runtime.context import using
-from fisherkit.runtime.matrices import RowSubset, as_rows, gram_of
-from fisherkit.runtime.parameters import check_count
 
 _FOLDS = 5
 
@@ -66,7 +66,7 @@ class SupervisedReduction(Transformer):
         **fit_params: Any,
     ) -> FloatArray:
         """Fit, and give each row the scores of SVMs that saw neither it nor its group."""
-        from fisherkit.data.splits import make_folds  # imports SciPy
+        from fisherkit.datasets.splits import make_folds  # imports SciPy
 
         rows, targets = as_rows(X), as_targets(y)
         with using():

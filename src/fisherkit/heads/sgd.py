@@ -13,12 +13,12 @@ import numpy as np
 
 from fisherkit._kernels import native
 from fisherkit.arrays import FloatArray, IntArray, Rows
-from fisherkit.data.targets import Targets
+from fisherkit.datasets.targets import Targets
 from fisherkit.heads.dual import INTERCEPT_SHARE, class_totals, prior_intercept, signed_bounds
 from fisherkit.heads.epochs import Epochs, TrainingCheckpoint
+from fisherkit.linalg.rows import mean_of, row_batches, sample_rows, spans
 from fisherkit.runtime.budget import require_memory
 from fisherkit.runtime.executors import thread_map
-from fisherkit.runtime.matrices import mean_of, row_batches, sample_rows, spans
 from fisherkit.runtime.progress import track
 
 _BATCH_SIZE = 64

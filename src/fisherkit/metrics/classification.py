@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fisherkit.arrays import Array
-from fisherkit.data.targets import POSITIVE, Targets, as_targets
+from fisherkit.datasets.targets import POSITIVE, Targets, as_targets
 from fisherkit.errors import InputError
 from fisherkit.metrics.precision import mean_average_precision
 

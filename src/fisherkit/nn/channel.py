@@ -19,9 +19,9 @@ from fisherkit.encoding.mixture import Mixture
 from fisherkit.encoding.projection import Projection
 from fisherkit.nn import mixture
 from fisherkit.nn.dense import DESCRIPTORS, Pyramid
-from fisherkit.nn.halves import HalfMixture
+from fisherkit.nn.gpu.float16_mixture import HalfMixture
+from fisherkit.nn.host_copies import download, padded
 from fisherkit.nn.pooling import FisherPooling, thresholds
-from fisherkit.nn.transfer import download, padded
 
 
 class Bags(NamedTuple):

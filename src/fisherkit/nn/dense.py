@@ -14,10 +14,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, conv2d
 
-from fisherkit.data.samples import Picture
 from fisherkit.descriptors.dense import ColourStatistics, DenseSift, GridDescriptor, grey_weights
 from fisherkit.descriptors.grid import CELLS_PER_SIDE, PatchGrid
-from fisherkit.nn.transfer import padded, upload
+from fisherkit.images.samples import Picture
+from fisherkit.nn.host_copies import padded, upload
 
 DESCRIPTORS = (DenseSift, ColourStatistics)
 

@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fisherkit.arguments import check_choice, check_count
 from fisherkit.encoding.bags import FisherVector
 from fisherkit.encoding.mixture import FEW_DESCRIPTORS, FINE_THRESHOLD, THRESHOLDS
 from fisherkit.encoding.projection import Projection
 from fisherkit.errors import InputError
+from fisherkit.nn.host_copies import download
 from fisherkit.nn.mixture import Gaussians, fisher_gradients, signed_sqrt_l2, statistics
-from fisherkit.nn.transfer import download
-from fisherkit.runtime.parameters import check_choice, check_count
 
 # The exponential of anything between these is finite and positive in float32, as is its inverse.
 _LOG_LIMIT = 60.0

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from fisherkit.arrays import BoolArray
-from fisherkit.data.folders import some_of
-from fisherkit.data.preparation import ImagePreparer
-from fisherkit.data.samples import Sample
+from fisherkit.datasets.folders import some_of
+from fisherkit.estimators.classifier import ImageClassifier
 from fisherkit.evaluation.curves import coverage, precision_recall, reliability
+from fisherkit.evaluation.group_answers import pool_groups
 from fisherkit.evaluation.measures import ClassResult, class_results, headline
 from fisherkit.evaluation.outcomes import Outcomes, outcomes_of
-from fisherkit.evaluation.pooling import pool_groups
 from fisherkit.evaluation.predictions import Predictions
-from fisherkit.models.classifier import ImageClassifier
+from fisherkit.images.preparer import ImagePreparer
+from fisherkit.images.samples import Sample
 from fisherkit.reports.charts import Axis, Chart, count_axis, line_chart, share_axis
 from fisherkit.reports.confusion import confusion_of
 from fisherkit.reports.page import thumbnails, write_page

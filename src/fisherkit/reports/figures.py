@@ -10,11 +10,11 @@ from matplotlib import style
 from matplotlib.figure import Figure
 from PIL import ImageOps
 
-from fisherkit.data.preparation import ImagePreparer
-from fisherkit.data.samples import Picture
 from fisherkit.errors import InputError
-from fisherkit.evaluation.excitation import Excitation
-from fisherkit.models.attribution import Attribution
+from fisherkit.explain.attribution import Attribution
+from fisherkit.explain.excitation import Excitation
+from fisherkit.images.preparer import ImagePreparer
+from fisherkit.images.samples import Picture
 from fisherkit.reports.pictures import as_image, small_image
 from fisherkit.storage.atomic import atomic_output
 

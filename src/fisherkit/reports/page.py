@@ -10,8 +10,8 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from fisherkit.data.preparation import ImagePreparer
-from fisherkit.data.samples import Sample
+from fisherkit.images.preparer import ImagePreparer
+from fisherkit.images.samples import Sample
 from fisherkit.reports.pictures import small_image
 from fisherkit.storage.atomic import atomic_output
 

@@ -3,9 +3,9 @@
 import numpy as np
 from PIL import Image
 
-from fisherkit.data.preparation import ImagePreparer
-from fisherkit.data.samples import Picture, Sample
 from fisherkit.errors import UnreadableSampleError
+from fisherkit.images.preparer import ImagePreparer
+from fisherkit.images.samples import Picture, Sample
 
 
 def as_image(picture: Picture) -> Image.Image:

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from fisherkit.data.preparation import ImagePreparer
-from fisherkit.data.samples import Sample
+from fisherkit.images.preparer import ImagePreparer
+from fisherkit.images.samples import Sample
 from fisherkit.reports.page import thumbnails, write_page
 from fisherkit.search.index import Match
 

@@ -1,1 +1,1 @@
-"""Where and within what limits work runs: threads, memory, cache, cluster and progress."""
+"""Where and within what limits work runs: threads, memory, cluster and progress."""

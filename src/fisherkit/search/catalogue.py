@@ -13,9 +13,9 @@ from typing import Self
 import numpy as np
 
 from fisherkit.arrays import IntArray
-from fisherkit.data.folders import as_prefix
-from fisherkit.data.samples import Sample
-from fisherkit.runtime.keys import short_digests
+from fisherkit.cache.keys import short_digests
+from fisherkit.datasets.folders import as_prefix
+from fisherkit.images.samples import Sample
 
 _PROBED_NAMES = 16
 

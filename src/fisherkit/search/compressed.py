@@ -16,10 +16,10 @@ from fisherkit.encoding.fisher import unit_rows
 from fisherkit.encoding.whitening import Whitening
 from fisherkit.errors import import_extra
 from fisherkit.forking import cached_property
+from fisherkit.linalg.products import matmul
+from fisherkit.linalg.rows import map_rows, row_batches, sample_rows, spans
 from fisherkit.runtime.budget import require_memory
 from fisherkit.runtime.context import current
-from fisherkit.runtime.matrices import map_rows, row_batches, sample_rows, spans
-from fisherkit.runtime.products import matmul
 from fisherkit.runtime.progress import track
 from fisherkit.search.exact import best_first
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from fisherkit.arrays import FloatArray, IntArray
-from fisherkit.runtime.matrices import allocate, as_float32, release, row_batches, spans
-from fisherkit.runtime.products import matmul
+from fisherkit.linalg.products import matmul
+from fisherkit.linalg.rows import allocate, as_float32, release, row_batches, spans
 
 _BLOCK_VALUES = 1 << 23
 

@@ -6,7 +6,7 @@ from itertools import combinations_with_replacement
 import numpy as np
 
 from fisherkit.arrays import BoolArray, IntArray
-from fisherkit.runtime.matrices import row_batches, spans
+from fisherkit.linalg.rows import row_batches, spans
 from fisherkit.runtime.progress import track
 from fisherkit.search.compressed import CompressedVectors
 from fisherkit.search.exact import ExactVectors

@@ -11,19 +11,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
+from fisherkit.arguments import check_count
 from fisherkit.arrays import FloatArray, IntArray
-from fisherkit.data.datasets import find_samples
-from fisherkit.data.samples import Sample, as_samples
+from fisherkit.cache.keys import identified
+from fisherkit.datasets.dataset import find_samples
 from fisherkit.encoding.channel import FisherChannel
 from fisherkit.encoding.fisher import unit_rows
 from fisherkit.errors import InputError
-from fisherkit.models.extractor import Extractor
-from fisherkit.models.features import Skipped
-from fisherkit.models.layers import Embedding
-from fisherkit.models.model import ImageModel, as_model
+from fisherkit.estimators.image_model import ImageModel, as_model
+from fisherkit.images.samples import Sample, as_samples
+from fisherkit.pipeline.embedding import Embedding
+from fisherkit.pipeline.extractor import Extractor
+from fisherkit.pipeline.features import Skipped
 from fisherkit.runtime.context import using
-from fisherkit.runtime.keys import identified
-from fisherkit.runtime.parameters import check_count
 from fisherkit.search.catalogue import Catalogue, place_of
 from fisherkit.search.compressed import FEWEST_VECTORS, CompressedVectors, import_faiss
 from fisherkit.search.exact import ExactVectors

@@ -7,8 +7,8 @@ import numpy as np
 
 from fisherkit.arrays import FloatArray, Rows
 from fisherkit.encoding.whitening import Whitening
-from fisherkit.runtime.matrices import FloatRows, map_rows, mean_of
-from fisherkit.runtime.products import matmul
+from fisherkit.linalg.products import matmul
+from fisherkit.linalg.rows import FloatRows, map_rows, mean_of
 
 _ROWS_PER_AXIS = 16
 _MOST_AXES = 128

@@ -10,11 +10,11 @@ import numpy as np
 from PIL import Image
 
 from fisherkit.arrays import BoolArray, FloatArray, IntArray
-from fisherkit.data.preparation import ImagePreparer
-from fisherkit.data.samples import Picture, Sample
 from fisherkit.errors import UnreadableSampleError
+from fisherkit.images.preparer import ImagePreparer
+from fisherkit.images.samples import Picture, Sample
+from fisherkit.linalg.products import matmul
 from fisherkit.runtime.executors import thread_map
-from fisherkit.runtime.products import matmul
 from fisherkit.runtime.progress import notice_once, track
 from fisherkit.search.catalogue import Catalogue
 from fisherkit.search.groups import Groups

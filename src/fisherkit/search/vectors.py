@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fisherkit.arrays import FloatArray, IntArray, Rows
-from fisherkit.data.samples import Sample
 from fisherkit.encoding.fisher import unit_rows
 from fisherkit.errors import InputError
-from fisherkit.models.channels import choose_fitting_set, fit_extractor, usual_weights
-from fisherkit.models.extractor import ORIGINAL, Extractor
-from fisherkit.models.features import Skipped, stream_features
-from fisherkit.models.layers import Embedding
-from fisherkit.models.needs import check_needs
-from fisherkit.runtime.matrices import allocate, as_rows, release, row_batches
+from fisherkit.images.samples import Sample
+from fisherkit.linalg.rows import allocate, as_rows, release, row_batches
+from fisherkit.pipeline.embedding import Embedding
+from fisherkit.pipeline.extractor import ORIGINAL, Extractor
+from fisherkit.pipeline.features import Skipped, stream_features
 from fisherkit.runtime.progress import notice_once
 from fisherkit.search.compressed import FEWEST_VECTORS
 from fisherkit.search.exact import ExactVectors
 from fisherkit.search.stages import Damping, Folding
+from fisherkit.training.channels import choose_fitting_set, fit_extractor, usual_weights
+from fisherkit.training.requirements import check_needs
 
 if TYPE_CHECKING:
     from fisherkit.settings import Settings
@@ -52,7 +52,7 @@ def search_settings(settings: "Settings", given: Iterable[str]) -> "Settings":
 
 def fit_encoder(samples: Sequence[Sample], settings: "Settings") -> tuple[Extractor, Embedding]:
     """Channels fitted on the collection, and their plain Fisher vector."""
-    from fisherkit.models.idle import notice_idle_in_encoder
+    from fisherkit.training.unused_settings import notice_idle_in_encoder
 
     fitting = choose_fitting_set(samples, settings)
     notice_idle_in_encoder(settings, fitting.source.preparer, whitens=True)

@@ -1,0 +1,1 @@
+"""What is kept between runs: the feature store, checkpoints, and their keys."""

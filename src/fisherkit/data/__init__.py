@@ -1,1 +1,0 @@
-"""Reading images, labels and descriptor bags; views; splits."""

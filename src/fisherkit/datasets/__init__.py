@@ -1,0 +1,1 @@
+"""Where labels come from: folders, tables and VOC; their inspection and splits."""

@@ -1,0 +1,233 @@
+"""Labelled data sets, from class folders, a label table or the PASCAL VOC layout."""
+
+import logging
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from fisherkit.arrays import Array
+from fisherkit.datasets.folders import (
+    LabelledFile,
+    as_prefix,
+    find_masks,
+    list_files,
+    no_images,
+    read_class_folders,
+    some_of,
+    subfolders,
+)
+from fisherkit.datasets.table_cells import TABLE_SUFFIXES
+from fisherkit.datasets.tables import WHOLE, read_label_table, role_of
+from fisherkit.datasets.targets import NEITHER, POSITIVE, Targets, as_targets
+from fisherkit.datasets.voc import find_voc_root, read_voc_split, voc_splits
+from fisherkit.errors import InputError
+from fisherkit.images.samples import Sample, file_samples
+
+logger = logging.getLogger("fisherkit")
+
+Role = Literal["train", "val", "test"]
+
+# Only the part that is asked for gets read.
+_Parts = dict[str, Callable[[], list[LabelledFile]]]
+
+_STAND_INS = {"train": ("train", "trainval"), "val": ("val", "test"), "test": ("test", "val")}
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Samples with their labels.
+
+    Attributes
+    ----------
+    samples : n samples.
+    labels : n strings, or n frozensets of strings if `multilabel`.
+    groups : (n,) strings, or None.
+    difficult : n frozensets of the labels that are neither present nor absent, or None.
+    """
+
+    samples: list[Sample]
+    labels: Sequence[Any]
+    multilabel: bool = False
+    groups: Array | None = None
+    difficult: Sequence[frozenset[str]] | None = None
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def subset(self, rows: Any) -> "Dataset":
+        """The rows that indices, a boolean mask or a slice select."""
+        chosen = np.arange(len(self))[rows].tolist()
+        return Dataset(
+            [self.samples[row] for row in chosen],
+            [self.labels[row] for row in chosen],
+            self.multilabel,
+            None if self.groups is None else self.groups[chosen],
+            None if self.difficult is None else [self.difficult[row] for row in chosen],
+        )
+
+    def targets(self, classes: Sequence[Any] | Array | None = None) -> Targets:
+        """The labels over `classes`, matched by name, or else over the set's own classes."""
+        targets = replace(as_targets(self.labels, classes), multilabel=self.multilabel)
+        if self.difficult is not None:
+            difficult = as_targets(self.difficult, targets.classes)
+            targets.matrix[difficult.matrix == POSITIVE] = NEITHER
+        return targets
+
+
+def load_dataset(
+    path: str | Path,
+    *,
+    role: Role = "train",
+    split: str | None = None,
+    group: str | None = None,
+    masks: Path | None = None,
+) -> Dataset:
+    """Read a folder of class folders, a label table or a VOC folder.
+
+    If the data come in parts, `split` names the one to take; without it, `role` decides.
+    `group` names a column of the table, and `masks` a folder with a mask for each image.
+    """
+    parts = _find_parts(Path(path), group, masks)
+    if split is not None:
+        name = _named_part(path, parts, split)
+    elif list(parts) == [WHOLE]:
+        name = WHOLE
+    else:
+        name = _part_for_role(path, parts, role)
+        logger.warning("%s has the parts %s; using %s.", path, ", ".join(parts), name)
+    return _as_dataset(parts[name](), masks)
+
+
+def dataset_parts(
+    path: str | Path,
+    *,
+    split: str | None = None,
+    group: str | None = None,
+    masks: Path | None = None,
+) -> dict[str, Dataset]:
+    """Every part of the data by name, or just `split`. Data without parts are named "all"."""
+    parts = _find_parts(Path(path), group, masks)
+    names = list(parts) if split is None else [_named_part(path, parts, split)]
+    if {"train", "val", "trainval"} <= set(names):
+        names.remove("trainval")  # VOC's name for the other two together
+    return {name: _as_dataset(parts[name](), masks) for name in names}
+
+
+def find_samples(paths: Iterable[str | Path], masks: Path | None = None) -> list[Sample]:
+    """The samples in files and folders: in the order given, and sorted within each folder."""
+    samples: list[Sample] = []
+    for given in paths:
+        path = Path(given)
+        if _is_folder(path):
+            if not (relatives := list_files(path, exclude=masks)):
+                raise no_images(path)
+            absolute, shown = as_prefix(path.absolute()), as_prefix(path)
+            for relative in relatives:
+                samples += file_samples(Path(absolute + relative), shown + relative)
+        else:
+            samples += file_samples(path.absolute(), os.fspath(given))
+    if not samples:
+        raise InputError("No images were given. Name at least one file or folder.")
+    return _with_masks(samples, masks)
+
+
+def _is_folder(path: Path) -> bool:
+    try:
+        path.stat()
+    except OSError as error:
+        raise InputError(f"Cannot open {path}: {error.strerror}. Check the path.") from error
+    if not (path.is_dir() or path.is_file()):
+        raise InputError(f"{path} is not an ordinary file or a folder. Save it as a file first.")
+    return path.is_dir()
+
+
+def _find_parts(path: Path, group: str | None, masks: Path | None) -> _Parts:
+    if not _is_folder(path):
+        if path.suffix.lower() not in TABLE_SUFFIXES:
+            raise InputError(
+                f"{path} is not a label table. Give a CSV, TSV or xlsx file, "
+                "a folder of class folders or a PASCAL VOC folder."
+            )
+        return {name: files.copy for name, files in read_label_table(path, group, masks).items()}
+    if group is not None:
+        raise InputError(
+            f"{path} is a folder, so it has no column {group!r} to group by. "
+            "Give a label table with that column instead."
+        )
+    if root := find_voc_root(path):
+        return {name: partial(read_voc_split, root, of) for name, of in voc_splits(root).items()}
+    if names := _part_folders(path):
+        return {name: partial(read_class_folders, path / name, masks) for name in names}
+    return {WHOLE: partial(read_class_folders, path, masks)}
+
+
+def _part_folders(folder: Path) -> list[str]:
+    """The subfolders that are parts, not classes. "train" alone may well be a class."""
+    names = subfolders(folder)
+    candidates = [name for name in names if role_of(name)]
+    with_classes = [name for name in candidates if subfolders(folder / name)]
+    # With no class folders in them, "freight train" and "blood test" are classes as well.
+    telling = candidates if with_classes else [n for n in candidates if n.isalpha()]
+    roles = {role_of(name) for name in telling}
+    if "train" in roles and len(roles) > 1:
+        # An unlabelled test folder is no part; if all are unlabelled, reading them says so.
+        return with_classes or telling
+    return with_classes if candidates == names else []
+
+
+def _named_part(path: str | Path, parts: _Parts, split: str) -> str:
+    if split in parts:
+        return split
+    if list(parts) == [WHOLE]:
+        raise InputError(f"{path} is not divided into parts. Leave out the split {split!r}.")
+    for alike in (
+        [name for name in parts if name.casefold() == split.casefold()],
+        [name for name in parts if role_of(name) == split.casefold()],
+    ):
+        if len(alike) == 1:
+            return alike[0]
+    raise InputError(f"{path} has no split {split!r}. Choose among {some_of(list(parts), 12)}.")
+
+
+def _part_for_role(path: str | Path, parts: _Parts, role: Role) -> str:
+    for wanted in _STAND_INS[role]:
+        names = [wanted] if wanted in parts else [n for n in parts if role_of(n) == wanted]
+        if len(names) == 1:
+            return names[0]
+        if names:
+            break
+    raise InputError(
+        f"{path} has no one part for '{role}'. "
+        f"Choose among {some_of(list(parts), 12)} with --split."
+    )
+
+
+def _as_dataset(files: list[LabelledFile], masks: Path | None) -> Dataset:
+    samples: list[Sample] = []
+    owners: list[LabelledFile] = []
+    for file in files:
+        found = file_samples(Path(file.path), file.name)
+        samples += found
+        owners += [file] * len(found)
+    difficult = [file.difficult for file in owners]
+    return Dataset(
+        _with_masks(samples, masks),
+        [file.labels for file in owners],
+        multilabel=isinstance(files[0].labels, frozenset),
+        groups=None if files[0].group is None else np.array([file.group for file in owners]),
+        difficult=difficult if any(difficult) else None,
+    )
+
+
+def _with_masks(samples: list[Sample], masks: Path | None) -> list[Sample]:
+    if masks is None:
+        return samples
+    if bag := next((sample for sample in samples if sample.is_bag), None):
+        raise InputError(f"{bag.name} holds descriptors, which take no mask. Leave out the masks.")
+    mask_of = find_masks([str(sample.source) for sample in samples], Path(masks))
+    return [replace(sample, mask=mask_of[str(sample.source)]) for sample in samples]

@@ -1,0 +1,239 @@
+"""The image classifier."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import copy
+from numbers import Real
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from fisherkit.arrays import Array, FloatArray, IntArray
+from fisherkit.base import Classifier
+from fisherkit.datasets.targets import POSITIVE, as_targets
+from fisherkit.errors import InputError
+from fisherkit.estimators.image_model import ImageModel, as_model
+from fisherkit.images.samples import Sample, as_samples
+from fisherkit.pipeline.embedding import frozen_extractor
+from fisherkit.pipeline.extractor import Extractor
+from fisherkit.pipeline.features import Skipped, stream_features
+
+if TYPE_CHECKING:
+    from fisherkit.settings import Settings
+
+
+class ImageClassifier(ImageModel, Classifier):
+    """Learns classes from images: paths, PIL images or arrays.
+
+    An argument that is None is left to `settings`, and then to the preset.
+
+    Args:
+        arch: "auto", "svm", "hybrid" or "fishnet".
+        preset: "fast", "default", "accurate", "paper-hybrid" or "paper-fishnet".
+        head: "auto", "svm", "logistic", "mlp", "rbf" or "arccos".
+        features: Among "sift", "lcs" and the names of pretrained networks.
+        n_components: K, the Gaussians of each mixture.
+        ensemble: The members of a bag of networks.
+        augment: "none", "flip", "standard" or "pursuit".
+        test_augment: Whether predictions use the transformed copies too.
+        class_weight: "balanced", or a dict from class to weight.
+        encoder: A fitted model or its file, whose `layer` is used frozen in place of new features.
+        layer: That layer's name.
+        fuse: A pretrained network to fuse with, by Hugging Face name or folder.
+        finetune: Whether to back-propagate into the unsupervised layers.
+        settings: Any other settings, by the names in the manual.
+        strict: Whether `fit` refuses an unreadable image, rather than naming and skipping it.
+        random_state: The seed; 0 if None. One seed gives one model.
+        n_jobs: Compute threads; None uses all CPUs.
+        memory: The budget of the whole process, such as "4G".
+        cache: A folder that keeps vectors and finished steps between runs.
+        client: A Dask client to spread the work with.
+        device: "cpu" or "cuda".
+        verbose: Whether to show progress.
+
+    Attributes:
+        classes_: (classes,), the columns of `predict_proba`.
+        multilabel_: Whether an image may have any number of labels.
+        summary_: What was chosen, and its score on held-out images.
+        settings_: Every setting, as used.
+    """
+
+    # The frozen layers are saved among the model's own, so the whole source need not be.
+    run_params = (*ImageModel.run_params, "encoder")
+    _setting_params = (
+        "arch",
+        "head",
+        "features",
+        "n_components",
+        "ensemble",
+        "augment",
+        "test_augment",
+        "class_weight",
+        "fuse",
+        "finetune",
+    )
+
+    summary_: dict[str, Any]
+
+    def __init__(
+        self,
+        arch: str | None = None,
+        *,
+        preset: str = "default",
+        head: str | None = None,
+        features: str | Sequence[str] | None = None,
+        n_components: int | None = None,
+        ensemble: int | None = None,
+        augment: str | None = None,
+        test_augment: bool | None = None,
+        class_weight: str | Mapping[Any, float] | None = None,
+        encoder: ImageModel | str | os.PathLike[str] | None = None,
+        layer: str = "fv",
+        fuse: str | None = None,
+        finetune: bool | None = None,
+        settings: dict[str, Any] | None = None,
+        strict: bool = False,
+        random_state: int | None = None,
+        n_jobs: int | None = None,
+        memory: int | str | None = None,
+        cache: str | os.PathLike[str] | None = None,
+        client: Any = None,
+        device: str | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.arch = arch
+        self.preset = preset
+        self.head = head
+        self.features = features
+        self.n_components = n_components
+        self.ensemble = ensemble
+        self.augment = augment
+        self.test_augment = test_augment
+        self.class_weight = class_weight
+        self.encoder = encoder
+        self.layer = layer
+        self.fuse = fuse
+        self.finetune = finetune
+        self.settings = settings
+        self.strict = strict
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.memory = memory
+        self.cache = cache
+        self.client = client
+        self.device = device
+        self.verbose = verbose
+
+    def fit(
+        self,
+        X: Iterable[Any],
+        y: Any,
+        groups: Any = None,
+        *,
+        masks: Any = None,
+        validation: tuple[Any, ...] | float | None = None,
+    ) -> Self:
+        """Learn from images and their labels: one each, a set each, or a 0/1 matrix.
+
+        Options are chosen by cross-validation that keeps each of `groups` (n,) together. Instead,
+        `validation` may be the share of images to hold out, or others: (X, y), (X, y, masks) or
+        (X, y, masks, groups).
+        """
+        # Training needs libraries that are slow to import, and predicting does not.
+        from fisherkit.training import leaks
+        from fisherkit.training.finetuning import finetuning_settings, train_finetuned
+        from fisherkit.training.train import train
+        from fisherkit.training.training_set import Labelled, prepare
+
+        settings = self._resolve_settings()
+        groups = None if groups is None else np.asarray(groups)
+        training = Labelled(as_samples(X, masks), as_targets(y), groups)
+        held: Labelled | float | None = None
+        if isinstance(validation, tuple | list) and len(validation) in (2, 3, 4):
+            images, labels, *optional = validation
+            own_masks, own_groups = [*optional, None, None][:2]
+            own_groups = None if own_groups is None else np.asarray(own_groups)
+            held = Labelled(as_samples(images, own_masks), as_targets(labels), own_groups)
+        elif isinstance(validation, Real) and 0 < float(validation) < 1:
+            held = float(validation)
+        elif validation is not None:
+            raise InputError(
+                f"validation is {validation!r:.60}. Give a share between 0 and 1, or a pair (X, y)."
+            )
+        skipped = Skipped(self.strict)
+        with self._running():
+            frozen, inherited, settings = self._frozen_layers(settings)
+            settings = finetuning_settings(settings) if settings.finetune else settings
+            pixels = None
+            if frozen is not None and (inherited is None or len(inherited)):
+                others = held.samples if isinstance(held, Labelled) else None
+                digests = leaks.pixel_digests(frozen.preparer, others or training.samples)
+                leaks.notice_taught_layer(self.layer, inherited, digests)
+                pixels = None if others else digests
+            prepared = prepare(training, held, settings, frozen, skipped, pixels)
+            trained = (train_finetuned if settings.finetune else train)(prepared, settings)
+        skipped.report(len(prepared.samples) + skipped.count)
+
+        targets = prepared.data.targets
+        self.classes_, self.multilabel_ = targets.classes, targets.multilabel
+        self.extractor_, self.views_ = trained.extractor, prepared.test_views
+        self.branches_, self.calibration_ = trained.branches, trained.calibration
+        self.layers_, self.settings_ = trained.layers, settings.model_dump()
+        self.summary_ = trained.summary | {"n_skipped": skipped.count}
+        with self._running():
+            self.taught_by_ = leaks.record_teachers(self, training.samples, inherited)
+        return self
+
+    def predict_proba(self, X: Iterable[Any], *, masks: Any = None) -> FloatArray:
+        """Calibrated probabilities (n, classes). An unreadable image is an error."""
+        self._check_fitted()
+        samples = as_samples(X, masks)
+        probabilities = np.empty((len(samples), len(self.classes_)))
+        with self._running():
+            for rows, batch in self._stream_probabilities(samples, strict=True):
+                probabilities[rows] = batch
+        return probabilities
+
+    def predict(self, X: Iterable[Any], *, masks: Any = None) -> Array:
+        """The best class (n,); for multi-label data, a 0/1 matrix (n, classes)."""
+        probabilities = self.predict_proba(X, masks=masks)
+        if self.multilabel_:
+            return (probabilities >= self.calibration_.thresholds_).astype(int)
+        return self.classes_[probabilities.argmax(axis=1)]
+
+    def score(self, X: Iterable[Any], y: Any, sample_weight: Any = None) -> float:
+        """The share of images whose label, or whole set of labels, is predicted."""
+        self._check_fitted()
+        if self.multilabel_:
+            y = (as_targets(y, self.classes_).matrix == POSITIVE).astype(int)
+        return super().score(X, y, sample_weight)
+
+    def _stream_probabilities(
+        self, samples: Sequence[Sample], strict: bool
+    ) -> Iterator[tuple[IntArray, FloatArray]]:
+        """The readable rows and their probabilities, batch by batch. It must run within `using`."""
+        extractor = self.extractor_.keeping({name for b in self.branches_ for name in b.weights})
+        for rows, views in stream_features(extractor, samples, self.views_, strict):
+            scores = sum(branch.share * branch.class_scores(views) for branch in self.branches_)
+            yield rows, self.calibration_.probabilities(scores)
+
+    def _frozen_layers(
+        self, settings: "Settings"
+    ) -> "tuple[Extractor | None, IntArray | None, Settings]":
+        """The encoder's layer, if there is one, what it was `taught_by`, and the settings."""
+        from fisherkit.training.leaks import taught_by
+        from fisherkit.training.unused_settings import inherit
+
+        if self.encoder is None:
+            if str(self.layer).lower() != "fv":
+                raise InputError(f"The layer {self.layer!r} is another model's. Give its encoder.")
+            return None, np.empty(0, np.uint64), settings
+        if settings.arch == "fishnet" or settings.finetune:
+            raise InputError("An encoder's layers stay frozen. Leave out fishnet and finetune.")
+        source = as_model(self.encoder)
+        embedding, preparer = source._layer(self.layer), copy(source.extractor_.preparer)
+        settings = inherit(settings, source.settings_)
+        preparer.max_pixels = settings.max_pixels
+        extractor = Extractor(preparer, source.extractor_.channels)
+        name = self.layer.lower()
+        return frozen_extractor(extractor, name, embedding), taught_by(source, name), settings

@@ -1,0 +1,113 @@
+"""The unsupervised layers alone: images to Fisher vectors, and their whitening."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from fisherkit.arrays import FloatArray
+from fisherkit.base import Transformer
+from fisherkit.encoding.whitening import Whitening
+from fisherkit.errors import InputError
+from fisherkit.estimators.image_model import ImageModel
+from fisherkit.images.samples import as_samples
+from fisherkit.pipeline.blocks import WeightedBlocks
+from fisherkit.pipeline.embedding import Embedding
+from fisherkit.pipeline.extractor import ORIGINAL
+from fisherkit.pipeline.features import Skipped, readable_rows, store_features
+from fisherkit.training.channels import (
+    choose_fitting_set,
+    fit_extractor,
+    n_fisher_layers,
+    usual_weights,
+)
+from fisherkit.training.requirements import check_needs
+from fisherkit.training.unused_settings import notice_idle_in_encoder
+
+_IMAGES_PER_OUTPUT = 4  # that the whitening learns from
+
+
+class ImageEncoder(ImageModel, Transformer):
+    """Images (or bags in files) to vectors, learned without labels.
+
+    Args:
+        layer: What `transform` gives: "fv", the Fisher vector, or "x0", its whitened reduction.
+            Only an encoder for "x0" learns the whitening; it then has both layers.
+
+    The other arguments are those of `ImageClassifier`.
+    """
+
+    _setting_params = ("features", "n_components")
+
+    def __init__(
+        self,
+        layer: str = "fv",
+        *,
+        preset: str = "default",
+        features: str | Sequence[str] | None = None,
+        n_components: int | None = None,
+        settings: dict[str, Any] | None = None,
+        strict: bool = False,
+        random_state: int | None = None,
+        n_jobs: int | None = None,
+        memory: int | str | None = None,
+        cache: Any = None,
+        client: Any = None,
+        device: str | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.layer = layer
+        self.preset = preset
+        self.features = features
+        self.n_components = n_components
+        self.settings = settings
+        self.strict = strict
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.memory = memory
+        self.cache = cache
+        self.client = client
+        self.device = device
+        self.verbose = verbose
+
+    def fit(self, X: Iterable[Any], y: Any = None, *, masks: Any = None) -> Self:
+        """Learn from paths, PIL images or arrays. `y` is ignored."""
+        if self.layer not in ("fv", "x0"):
+            raise InputError(f"An encoder has no layer {self.layer!r}. Its layers are fv and x0.")
+        settings, samples = self._resolve_settings(), as_samples(X, masks)
+        if settings.arch == "fishnet" and n_fisher_layers(settings) > 1:
+            raise InputError("Fisher layers learn from labels. Train a classifier to get them.")
+        with self._running():
+            fitting = choose_fitting_set(samples, settings)
+            notice_idle_in_encoder(settings, fitting.source.preparer, self.layer == "x0")
+            n_encoded = _IMAGES_PER_OUTPUT * settings.outputs * (self.layer == "x0")
+            check_needs(settings, fitting.source, min(len(samples), n_encoded), 0)
+            if self.layer == "fv":  # no later pass would name them
+                readable_rows(fitting.source, self.strict)
+            extractor = fit_extractor(fitting, settings)
+            weights = usual_weights(list(extractor.blocks), settings.colour_weight)
+            layers = {"fv": Embedding(weights)}
+            if self.layer == "x0":
+                order = np.random.default_rng(settings.seed).permutation(len(samples))
+                rows = np.sort(order[: _IMAGES_PER_OUTPUT * settings.outputs])
+                skipped = Skipped(self.strict)
+                chosen = [samples[row] for row in rows]
+                features = store_features(extractor, chosen, [ORIGINAL], skipped)
+                skipped.report(len(rows))
+                whitening = Whitening(
+                    settings.outputs, settings.whitening, random_state=settings.seed
+                )
+                whitening.fit(WeightedBlocks(features.views[ORIGINAL], weights))
+                layers["x0"] = Embedding(weights, (whitening,))
+        self.extractor_, self.layers_ = extractor.keeping(weights), layers
+        self.settings_ = settings.model_dump()
+        return self
+
+    def transform(self, X: Iterable[Any], *, masks: Any = None) -> FloatArray:
+        """The unit-length float32 vectors (n, width) of `layer`."""
+        return self.embed(X, self.layer, masks=masks)
+
+    def fit_transform(self, X: Iterable[Any], y: Any = None, **fit_params: Any) -> FloatArray:
+        """Fit on `X`, then transform it."""
+        samples = as_samples(X, fit_params.pop("masks", None))
+        return self.fit(samples, y, **fit_params).transform(samples)

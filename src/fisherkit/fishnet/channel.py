@@ -1,0 +1,261 @@
+"""The deep Fisher network (Simonyan, Vedaldi and Zisserman, 2013) as a channel."""
+
+import copy
+import math
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from functools import reduce
+from typing import Self
+
+import numpy as np
+
+from fisherkit.arguments import check_choice, check_count
+from fisherkit.arrays import FloatArray, IntArray
+from fisherkit.base import Estimator
+from fisherkit.datasets.splits import spread_subset
+from fisherkit.datasets.targets import Targets
+from fisherkit.descriptors.patches import Patches
+from fisherkit.descriptors.scenes import Scene, SceneSource
+from fisherkit.encoding.channel import (
+    Channel,
+    FisherChannel,
+    affordable_components,
+    draw_patches,
+    join_patches,
+    loosened,
+)
+from fisherkit.encoding.em import fit_mixture
+from fisherkit.encoding.fisher import fisher_gradients, signed_sqrt_l2
+from fisherkit.encoding.mixture import THRESHOLDS, Mixture, Statistics
+from fisherkit.encoding.projection import Projection
+from fisherkit.errors import InputError
+from fisherkit.fishnet.directions import METHODS, cross_fit_directions
+from fisherkit.fishnet.layer import FisherLayer, as_blocks
+from fisherkit.linalg.rows import allocate, release
+from fisherkit.runtime.budget import require_memory
+from fisherkit.runtime.context import current, using
+
+_MOST_SAMPLES = 20_000  # the Gram matrix's time grows with the square of this
+_GRAM_SHARE = 0.125  # of the memory budget
+_STACKS_SHARE = 0.125
+_SAMPLES_FOR_MIXTURE = 1000
+_ROWS_FOR_PROJECTION = 50_000
+_SAMPLES_FOR_SPREADS, _ROWS_FOR_SPREADS = 200, 10_000
+# A mixture starts from k-means. Beside a stack of unit length, these make its Gaussians divide
+# the image, and serve all scales.
+_POSITION_WEIGHTS = (6.0, 6.0, 0.3)
+
+_Labelled = tuple[SceneSource, Targets, IntArray]
+
+
+class FisherNetworkChannel(Estimator):
+    """A fitted channel with Fisher layers on top, and a global Fisher vector off each.
+
+    Args:
+        first: The shallow channel, whose blocks come first. Then come `name/fv2`, `name/fv3`…
+        n_layers: How many global Fisher vectors there are, the first's included.
+        windows: The sides of the local windows, in cells of the grid below.
+        stride: The cells between one stack of windows and the next.
+        projection: "scores" or "wsabie": how the local Fisher vectors' directions are learned.
+        n_scores: How many directions there are.
+        dimensions: The size of the PCA of stacked windows, before position is appended.
+        n_components: The Gaussians of each upper mixture.
+        assignment: "hard" or "soft", for local Fisher vectors. Global ones follow `first`.
+        shared_root: Whether local Fisher vectors share the image's signed root; see `FisherLayer`.
+        n_descriptors: How many stacks each PCA and mixture are fitted on.
+
+    Attributes:
+        layers_: The `n_layers` − 1 `FisherLayer`s.
+        mixtures_: The `Mixture` of each one's output.
+    """
+
+    def __init__(
+        self,
+        first: FisherChannel,
+        n_layers: int = 2,
+        windows: Sequence[int] = (4, 8),
+        stride: int = 3,
+        projection: str = "scores",
+        n_scores: int = 112,
+        dimensions: int = 125,
+        n_components: int = 128,
+        assignment: str = "hard",
+        shared_root: bool = True,
+        n_descriptors: int = 64_000,
+        random_state: int = 0,
+    ) -> None:
+        self.first = first
+        self.name = first.name
+        self.n_layers = n_layers
+        self.windows = windows
+        self.stride = stride
+        self.projection = projection
+        self.n_scores = n_scores
+        self.dimensions = dimensions
+        self.n_components = n_components
+        self.assignment = assignment
+        self.shared_root = shared_root
+        self.n_descriptors = n_descriptors
+        self.random_state = random_state
+
+    def fit(self, source: SceneSource, targets: Targets, folds: IntArray) -> Self:
+        """Learn one layer after another. `folds` (n,) is where each sample is held out, or -1."""
+        self._check_parameters()
+        if source.preparer.holds_bags_:
+            raise InputError(
+                "A Fisher network needs images: bags of descriptors lie on no grid. "
+                "Choose another architecture."
+            )
+        self.layers_: list[FisherLayer] = []
+        self.mixtures_: list[Mixture] = []
+        labelled = source, targets, folds
+        with using():
+            for _ in range(self.n_layers - 1):
+                layer = self._balanced(self._fit_directions(labelled), labelled)
+                projection, mixture = self._fit_output(layer, labelled)
+                self.layers_.append(replace(layer, projection=projection))
+                self.mixtures_.append(mixture)
+        return self
+
+    @property
+    def batch_size(self) -> int:
+        return self.first.batch_size
+
+    @property
+    def blocks(self) -> dict[str, int]:
+        upper = {self._block(i): 2 * each.means.size for i, each in enumerate(self.mixtures_)}
+        return self.first.blocks | upper
+
+    def keeping(self, blocks: Collection[str]) -> Channel:
+        used = [i for i in range(len(self.layers_)) if self._block(i) in blocks]
+        if not used:
+            return self.first.keeping(blocks)
+        kept = copy.copy(self)
+        kept.first, kept.n_layers = self.first.keeping(blocks), used[-1] + 2
+        kept.layers_ = [layer.without_folds() for layer in self.layers_[: used[-1] + 1]]
+        kept.mixtures_ = self.mixtures_[: used[-1] + 1]
+        return kept
+
+    def encode(self, scenes: Sequence[Scene]) -> FloatArray:
+        return np.stack([self._vector(scene) for scene in scenes])
+
+    def _vector(self, scene: Scene) -> FloatArray:
+        totals: list[Statistics] = []
+        for patches in self.first.patches(scene):
+            sums = [self.first.statistics([patches])]
+            for layer, mixture in zip(self.layers_, self.mixtures_, strict=True):
+                patches = layer.transform(patches, scene.fold)
+                sums.append(mixture.statistics(patches.masked().descriptors, self.first.assignment))
+            totals = list(map(Statistics.plus, totals, sums)) if totals else sums
+        upper = map(self._normalised, self.mixtures_, totals[1:])
+        return np.concatenate([self.first.vector(totals[0]), *upper])
+
+    def _normalised(self, mixture: Mixture, statistics: Statistics) -> FloatArray:
+        return self.first.normalised(mixture, statistics.counts, statistics.moments)[0]
+
+    def _top_features(self, scene: Scene, fold: int) -> Iterator[Patches]:
+        for patches in self.first.patches(scene):
+            for layer in self.layers_:
+                patches = layer.transform(patches, fold)
+            yield patches
+
+    @property
+    def _top_mixture(self) -> Mixture:
+        return self.mixtures_[-1] if self.mixtures_ else self.first.mixture_
+
+    def _block(self, layer: int) -> str:
+        return f"{self.name}/fv{layer + 2}"
+
+    @property
+    def _next_block(self) -> str:
+        return self._block(len(self.layers_))
+
+    def _fit_directions(self, labelled: _Labelled) -> FisherLayer:
+        """The next layer, as far as its stacks."""
+        source, targets, folds = labelled
+        mixture, width = self._top_mixture, 2 * self._top_mixture.means.size
+        size = min(_MOST_SAMPLES, math.isqrt(int(_GRAM_SHARE * current().memory / 4)))
+        rows = spread_subset(targets, size, self.random_state)
+        n_copies = 2 * len({*folds.tolist(), -1})
+        require_memory(4 * n_copies * self.n_scores * width, "the Fisher layer's projections")
+        vectors = allocate((len(rows), width), np.float16, "the Fisher layer's training vectors")
+        read: list[int] = []
+        description = f"Supervising {self._next_block}"
+        for row, vector in source.map(_top_vector, (copy.copy(self), folds), description, rows):
+            vectors[len(read)] = vector
+            read.append(row)
+            release(vectors)
+        if not read:
+            raise InputError("No sample can be read. Check the files.")
+        training = vectors[: len(read)], targets.subset(read), folds[read]
+        fitted = cross_fit_directions(*training, self.projection, self.n_scores, self.random_state)
+        blocks = {fold: as_blocks(directions, mixture) for fold, directions in fitted}
+        weights = _POSITION_WEIGHTS if self.first.position else (0.0, 0.0, 0.0)
+        windows = tuple(self.windows)
+        return FisherLayer(
+            mixture, self.assignment, blocks, windows, self.stride, self.shared_root, weights
+        )
+
+    def _balanced(self, layer: FisherLayer, labelled: _Labelled) -> FisherLayer:
+        """Directions of equal spread: principal ones would otherwise drown the supervised."""
+        stacks = self._sample_stacks(layer, labelled, _SAMPLES_FOR_SPREADS, _ROWS_FOR_SPREADS)
+        spreads = stacks.descriptors.reshape(-1, self.n_scores).std(axis=0)
+        return layer.scaled(1 / np.where(spreads > 0, spreads, 1))
+
+    def _fit_output(self, layer: FisherLayer, labelled: _Labelled) -> tuple[Projection, Mixture]:
+        """The PCA of the layer's stacks, and the mixture of what it then gives."""
+        stacks = self._sample_stacks(layer, labelled, _SAMPLES_FOR_MIXTURE, self.n_descriptors)
+        assert stacks.positions is not None
+        step = math.ceil(len(stacks.descriptors) / _ROWS_FOR_PROJECTION)
+        projection = Projection.fit(stacks.descriptors[::step], self.dimensions)
+        positions = stacks.positions * np.array(layer.position_weights, np.float32)
+        features = np.hstack([projection.transform(stacks.descriptors), positions])
+        del stacks
+        n_components = affordable_components(self.n_components, len(features), self._next_block)
+        mixture = fit_mixture(features, n_components, seed=self.random_state)
+        return projection, loosened(mixture, len(labelled[0]))
+
+    def _sample_stacks(
+        self, layer: FisherLayer, labelled: _Labelled, n_samples: int, n_stacks: int
+    ) -> Patches:
+        source, targets, folds = labelled
+        rows = spread_subset(targets, n_samples, self.random_state)
+        affordable = _STACKS_SHARE * current().memory / (16 * self.n_scores)
+        job = copy.copy(self), folds, layer, math.ceil(min(n_stacks, affordable) / len(rows))
+        name = self._next_block
+        drawn = [each for _, each in source.map(_draw_stacks, job, f"Sampling {name}", rows)]
+        if not any(len(patches.descriptors) for patches in drawn):
+            raise InputError(f"The masks leave nothing to fit {name} on. Give larger masks.")
+        return join_patches(drawn)
+
+    def _check_parameters(self) -> None:
+        counts = ("n_layers", "stride", "n_scores", "dimensions", "n_components", "n_descriptors")
+        for name in counts:
+            check_count(name, getattr(self, name))
+        check_choice("shared_root", self.shared_root, (True, False))
+        check_choice("projection", self.projection, METHODS)
+        check_choice("assignment", self.assignment, tuple(THRESHOLDS))
+        if not isinstance(self.windows, list | tuple | range) or not self.windows:
+            raise InputError(f"windows must be a list such as [5, 9], not {self.windows!r}.")
+        for window in self.windows:
+            check_count("Each of windows", window)
+
+
+def _top_vector(job: tuple[FisherNetworkChannel, IntArray], scene: Scene) -> FloatArray:
+    network, folds = job
+    mixture, chunks = network._top_mixture, network._top_features(scene, folds[scene.row])
+    sums = (
+        mixture.statistics(each.masked().descriptors, network.first.assignment) for each in chunks
+    )
+    counts, moments, _ = reduce(Statistics.plus, sums)
+    # The root alone, without intra-normalisation: it is all that local vectors share.
+    return signed_sqrt_l2(fisher_gradients(mixture, counts, moments))[0]
+
+
+def _draw_stacks(
+    job: tuple[FisherNetworkChannel, IntArray, FisherLayer, int], scene: Scene
+) -> Patches:
+    network, folds, layer, count = job
+    fold = folds[scene.row]
+    stacks = (layer.transform(each, fold) for each in network._top_features(scene, fold))
+    return draw_patches(stacks, count, np.random.default_rng([network.random_state, scene.row]))

@@ -1,0 +1,1 @@
+"""Matrices that need not fit in memory: row views, products and Gram matrices."""

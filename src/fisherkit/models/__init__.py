@@ -1,1 +1,0 @@
-"""What composes the stages: encoders, classifiers and the choice between them."""

@@ -1,0 +1,1 @@
+"""The heavy steps on a GPU."""

@@ -1,0 +1,1 @@
+"""Fine-tuning: back-propagation into the unsupervised layers."""

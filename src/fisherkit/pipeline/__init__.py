@@ -1,0 +1,1 @@
+"""All that predicting needs: the extractor, blocks of vectors, branches and embeddings."""

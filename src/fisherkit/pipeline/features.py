@@ -1,0 +1,263 @@
+"""A data set's vectors: kept in the feature store, or streamed past once."""
+
+import logging
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import chain, compress, islice
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import xxhash
+
+from fisherkit.arrays import Array, IntArray, Rows
+from fisherkit.cache.keys import cache_key, for_the_cache
+from fisherkit.cache.store import FeatureStore
+from fisherkit.descriptors.scenes import SceneSource
+from fisherkit.encoding.channel import Channel, FisherChannel
+from fisherkit.errors import ChangedSampleError, InputError, UnreadableSampleError
+from fisherkit.images.samples import Sample
+from fisherkit.linalg.rows import RowSubset, spans
+from fisherkit.pipeline.backbones import PooledChannel
+from fisherkit.pipeline.blocks import Block, Blocks
+from fisherkit.pipeline.embedding import Embedding, FrozenChannel
+from fisherkit.pipeline.extractor import SAMPLES_PER_TASK, Extractor, Output, Views
+from fisherkit.runtime.budget import require_disk, require_memory
+from fisherkit.runtime.context import current, scratch_folder
+from fisherkit.runtime.progress import notice_once
+from fisherkit.storage.objects import digest_of
+
+logger = logging.getLogger("fisherkit")
+
+_IN_MEMORY_SHARE = 0.4
+_STREAMED_ROWS = 256
+_MOST_CACHED_BELOW = 4 << 30  # bytes; a larger set caches only the narrow layer that it uses
+_STREAMED_VALUES = 1 << 25
+
+
+@dataclass(frozen=True)
+class Features:
+    """The blocks of the readable `rows` of a data set, for each set of views.
+
+    `key` stands for all the vectors in cache keys; it is None without a cache.
+    """
+
+    rows: IntArray
+    views: dict[Views, Blocks]
+    key: str | None = None
+
+
+class Batch(NamedTuple):
+    """The next samples of a stream: the readable `rows` with their blocks for each set of views."""
+
+    rows: IntArray
+    views: list[Blocks]
+
+
+class Skipped:
+    """Names each unreadable sample, or refuses the first if `strict`.
+
+    A `quiet` one is for a pass whose samples another pass reports.
+    """
+
+    def __init__(self, strict: bool = False, quiet: bool = False) -> None:
+        self.strict, self.quiet = strict, quiet
+        self.count = 0
+
+    def add(self, errors: Mapping[int, UnreadableSampleError]) -> None:
+        for error in errors.values():
+            if self.strict:
+                raise error
+            if not self.quiet:
+                logger.warning("%s Skipped.", error)
+            self.count += 1
+
+    def report(self, n_samples: int) -> None:
+        """Give the count, or an error if nothing was readable."""
+        if self.count == n_samples > 0:
+            raise InputError(f"None of the {n_samples} samples could be read. Check the files.")
+        if self.count:
+            logger.warning("Skipped %d of %d samples as unreadable.", self.count, n_samples)
+
+
+def readable_rows(source: SceneSource, strict: bool) -> IntArray:
+    """The rows that can be read. The others are named, or refused if `strict`."""
+    skipped, is_readable = Skipped(strict), np.ones(len(source), bool)
+    for errors in source.unreadable():
+        skipped.add(errors)
+        is_readable[list(errors)] = False
+    skipped.report(len(source))
+    return np.flatnonzero(is_readable)
+
+
+def store_folder(n_bytes: int, purpose: str, is_reusable: bool = True) -> Path | None:
+    """Where a store of this size goes: the cache, memory (None) or scratch space."""
+    if is_reusable and (cache := current().cache) is not None:
+        return cache / "features"
+    if n_bytes <= _IN_MEMORY_SHARE * current().memory:
+        return None
+    require_disk(scratch_folder(), n_bytes, purpose)
+    return scratch_folder()
+
+
+def store_features(
+    extractor: Extractor,
+    samples: Sequence[Sample],
+    views: Sequence[Views],
+    skipped: Skipped,
+    folds: IntArray | None = None,
+) -> Features:
+    """Encode what the store lacks. `folds` (n,) picks the layers of supervised channels."""
+    samples, is_cached = for_the_cache(samples), current().cache is not None
+    outputs = extractor.outputs(dict.fromkeys(views))
+    row_bytes = 2 * sum(extractor.width(number) for number, _ in outputs)
+    require_memory(3 * current().jobs * SAMPLES_PER_TASK * row_bytes, "encoding")
+    folder = store_folder(len(samples) * row_bytes, "the vectors")
+    # Scratch space lasts for the run, in which another data set may meet the same channels.
+    keys = [
+        cache_key(extractor.preparer, channel) if is_cached else os.urandom(16).hex()
+        for channel in extractor.channels
+    ]
+    stores = {
+        (number, each): FeatureStore(folder, digest_of(keys[number], each), extractor.width(number))
+        for number, each in outputs
+    }
+    names = [_row_names(channel, samples, folds) for channel in extractor.channels]
+    is_missing = np.zeros((len(samples), len(outputs)), bool)
+    for column, output in enumerate(outputs):
+        is_missing[stores[output].missing(names[output[0]]), column] = True
+    missing = np.flatnonzero(is_missing.any(axis=1))
+    if is_cached and folder is not None:
+        sizes = [2 * stores[output].width for output in outputs]
+        require_disk(folder, int(is_missing.sum(axis=0) @ sizes), "the vectors")
+        if not skipped.quiet:
+            logger.info("%d of %d samples are not in the cache yet.", len(missing), len(samples))
+        for column, ((number, each), store) in enumerate(stores.items()):
+            if isinstance(channel := extractor.channels[number], FrozenChannel):
+                below = Extractor(extractor.preparer, channel.extractor.channels)
+                _add_from_below(store, names[number], below, channel.embedding, each, samples)
+                is_missing[:, column] = np.isin(range(len(samples)), store.missing(names[number]))
+        missing = np.flatnonzero(is_missing.any(axis=1))
+
+    batches = (missing[span] for span in spans(len(missing), extractor.task_size(len(missing))))
+    tasks = [(rows, list(compress(outputs, map(any, is_missing[rows].T)))) for rows in batches]
+    is_readable = np.ones(len(samples), bool)
+    for done in extractor.encode(samples, tasks, folds):
+        skipped.add(done.errors)
+        is_readable[list(done.errors)] = False
+        for output, vectors in done.result.items():
+            stores[output].add([names[output[0]][row] for row in done.rows], vectors)
+
+    rows = np.flatnonzero(is_readable)
+    kept = [[each[row] for row in rows] for each in names]
+    stored = {output: stores[output].rows(kept[output[0]]) for output in outputs}
+    key = digest_of(keys, [b"".join(each) for each in kept]) if is_cached else None
+    return Features(rows, {each: _blocks(extractor, stored, each) for each in views}, key)
+
+
+def stream_features(
+    extractor: Extractor,
+    samples: Sequence[Sample],
+    views: Sequence[Views],
+    strict: bool | Skipped,
+    caches: bool = True,
+) -> Iterator[Batch]:
+    """The samples' vectors in order, a bounded number at a time. It must run within `using`.
+
+    A caller that makes several passes gives its own `Skipped` as `strict`, and reports it.
+    """
+    skipped = strict if isinstance(strict, Skipped) else Skipped(strict)
+    width = len(views) * sum(extractor.blocks.values())
+    size = min(_STREAMED_ROWS, max(SAMPLES_PER_TASK, _STREAMED_VALUES // width))
+    # Batches are the same with and without a cache, since a product's rounding depends on them.
+    windows = spans(len(samples), size - size % SAMPLES_PER_TASK)
+    is_cached = caches and current().cache is not None
+    if is_cached and (features := _stored_at_rest(extractor, samples, views, skipped)):
+        for window in windows:
+            within = np.arange(*np.searchsorted(features.rows, [window.start, window.stop]))
+            if len(within):
+                batch = [subset(features.views[each], within) for each in views]
+                yield Batch(features.rows[within], batch)
+    else:
+        yield from _encode_windows(extractor, samples, views, windows, skipped)
+    if skipped is not strict:
+        skipped.report(len(samples))
+
+
+def _stored_at_rest(
+    extractor: Extractor, samples: Sequence[Sample], views: Sequence[Views], skipped: Skipped
+) -> Features | None:
+    """`store_features`, or None if a file changes meanwhile."""
+    counted = skipped.count
+    try:
+        return store_features(extractor, samples, views, skipped)
+    except ChangedSampleError:
+        notice_once("A file changed while it was read, so this run goes on without the cache.")
+        skipped.count = counted
+        return None
+
+
+def _encode_windows(
+    extractor: Extractor,
+    samples: Sequence[Sample],
+    views: Sequence[Views],
+    windows: list[slice],
+    skipped: Skipped,
+) -> Iterator[Batch]:
+    outputs, size = extractor.outputs(views), extractor.task_size(len(samples))
+    cut = [np.split(np.r_[each], range(size, each.stop - each.start, size)) for each in windows]
+    results = extractor.encode(samples, [(rows, outputs) for rows in chain(*cut)])
+    with closing(results):
+        for tasks in cut:
+            parts = []
+            for done in islice(results, len(tasks)):
+                skipped.add(done.errors)
+                parts.append(done)
+            if len(rows := np.concatenate([done.rows for done in parts])):
+                vectors = {key: np.vstack([done.result[key] for done in parts]) for key in outputs}
+                yield Batch(rows, [_blocks(extractor, vectors, each) for each in views])
+
+
+def subset(blocks: Blocks, rows: IntArray) -> Blocks:
+    """The same blocks, of these rows alone."""
+    return {name: Block(RowSubset(vectors, rows), at) for name, (vectors, at) in blocks.items()}
+
+
+def _add_from_below(
+    store: FeatureStore,
+    names: list[bytes],
+    below: Extractor,
+    layer: Embedding,
+    views: Views,
+    samples: Sequence[Sample],
+) -> None:
+    """Fill a frozen layer's store through the cached vectors below it, which all layers share."""
+    n_bytes = 2 * len(samples) * len(views) * sum(below.blocks.values())
+    if n_bytes > _MOST_CACHED_BELOW or not (missing := store.missing(names)):
+        return
+    chosen = [samples[row] for row in missing]
+    apart = [(view,) for view in sorted(views)]
+    features = store_features(below, chosen, apart, Skipped(quiet=True))
+    for span in spans(len(features.rows), _STREAMED_ROWS):
+        rows = np.arange(span.start, span.stop)
+        vectors = [layer.transform(subset(features.views[each], rows)) for each in apart]
+        store.add([names[missing[row]] for row in features.rows[span]], np.mean(vectors, axis=0))
+
+
+def _row_names(channel: Channel, samples: Sequence[Sample], folds: IntArray | None) -> list[bytes]:
+    """What names each sample in a store: its content if known, else its row; and its fold."""
+    names = [sample.identity or row.to_bytes(16, "little") for row, sample in enumerate(samples)]
+    if folds is None or isinstance(channel, FisherChannel | PooledChannel):
+        return names
+    pairs = zip(names, folds.tolist(), strict=True)
+    return [name if fold < 0 else xxhash.xxh3_128_digest(name, seed=fold) for name, fold in pairs]
+
+
+def _blocks(extractor: Extractor, vectors: Mapping[Output, Rows | Array], views: Views) -> Blocks:
+    return {
+        name: Block(vectors[number, views], columns)
+        for number in range(len(extractor.channels))
+        for name, columns in extractor.columns(number).items()
+    }

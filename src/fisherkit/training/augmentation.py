@@ -1,0 +1,129 @@
+"""Which views of an image a model learns and predicts from, and Image Transformation Pursuit."""
+
+import logging
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fisherkit.arrays import Array, FloatArray
+from fisherkit.datasets.splits import make_folds, spread_subset
+from fisherkit.datasets.targets import Targets
+from fisherkit.images.samples import Sample
+from fisherkit.images.views import STANDARD_VIEWS, TRANSFORMATIONS
+from fisherkit.pipeline.blocks import Block, WeightedBlocks
+from fisherkit.pipeline.extractor import ORIGINAL, Views
+from fisherkit.pipeline.features import Skipped, store_features
+from fisherkit.runtime.progress import muted, track
+from fisherkit.training.block_weights import USUAL_C, KernelSearch
+from fisherkit.training.channels import choose_fitting_set, fit_extractor, usual_weights
+from fisherkit.training.held_out import HeldOut, TrainingSet
+
+if TYPE_CHECKING:
+    from fisherkit.settings import Settings
+
+logger = logging.getLogger("fisherkit")
+
+_MOST_TRANSFORMATIONS = 4
+_FINALISTS = 10  # of a round, which go on to the next and are composed with its winner
+_IMAGES_PER_CLASS = 6
+_KEPT_SETTINGS = {"seed", "min_side", "bands", "band_axis", "min_contrast", "class_weight"}
+
+
+def choose_views(
+    samples: Sequence[Sample], targets: Targets, groups: Array | None, settings: "Settings"
+) -> tuple[list[Views], list[Views]]:
+    """The sets of views to train on, and to predict from.
+
+    A linear head's mean score over views is its score for their mean vector. So where the head
+    may be linear, and both lists are the same, each is one set, whose vectors are averaged.
+    """
+    if settings.views is not None:
+        extra = settings.views
+    elif settings.augment == "pursuit":
+        extra = pursue(samples, targets, groups, settings)
+    else:
+        extra = {"none": (), "flip": ("flip",), "standard": STANDARD_VIEWS}[settings.augment]
+    views = tuple(dict.fromkeys((*ORIGINAL, *extra)))
+    is_linear = settings.arch != "hybrid" and settings.head in ("auto", "svm", "logistic")
+    if is_linear and settings.train_augment and settings.test_augment:
+        return [views], [views]
+    apart: list[Views] = [(view,) for view in views]
+    return (
+        apart if settings.train_augment else [ORIGINAL],
+        apart if settings.test_augment else [ORIGINAL],
+    )
+
+
+def pursue(
+    samples: Sequence[Sample], targets: Targets, groups: Array | None, settings: "Settings"
+) -> Views:
+    """Greedily, up to four transformations that clearly help a linear head on a subset."""
+    pilot = _Pilot(samples, targets, groups, settings)
+    chosen: list[str] = []
+    total = pilot.vectors(ORIGINAL[0])
+    best, pool = pilot.validate(total), list(TRANSFORMATIONS)
+    while len(chosen) < _MOST_TRANSFORMATIONS and len(best.rows):
+        results = {}
+        with track(f"Pursuit, round {len(chosen) + 1}", len(pool)) as advance:
+            for view in pool:
+                results[view] = pilot.validate((total + pilot.vectors(view)) / (len(chosen) + 2))
+                advance()
+        winner, *others = sorted(pool, key=lambda view: results[view].loss)
+        if not results[winner].clearly_beats(best):
+            break
+        chosen.append(winner)
+        total, best = total + pilot.vectors(winner), results[winner]
+        pool = others[:_FINALISTS]
+        simple = [view for view in pool if "+" not in view and "+" not in winner]
+        pool += [f"{winner}+{view}" for view in simple[: _FINALISTS // 2]]
+    logger.info("Pursuit chose %s.", ", ".join(chosen) or "no transformation")
+    return tuple(chosen)
+
+
+class _Pilot:
+    """A few hundred images under the fast encoder."""
+
+    def __init__(
+        self,
+        samples: Sequence[Sample],
+        targets: Targets,
+        groups: Array | None,
+        settings: "Settings",
+    ) -> None:
+        from fisherkit.settings import resolve
+
+        size = settings.pursuit_images
+        size = min(2 * size, max(size, _IMAGES_PER_CLASS * len(targets.classes)))
+        rows = spread_subset(targets, size, settings.seed)
+        self._settings = resolve("fast", settings.model_dump(include=_KEPT_SETTINGS), {"folds": 5})
+        self._samples = [samples[row] for row in rows]
+        fitting = choose_fitting_set(self._samples, self._settings)
+        with muted():
+            self._extractor = fit_extractor(fitting, self._settings)
+        self._vectors: dict[str, FloatArray] = {}
+        readable = rows[self._encode(ORIGINAL[0])]
+        self._targets = targets.subset(readable)
+        groups = None if groups is None else groups[readable]
+        self._folds = make_folds(self._targets, groups, self._settings.folds, settings.seed)
+
+    def vectors(self, view: str) -> FloatArray:
+        if view not in self._vectors:
+            self._encode(view)
+        return self._vectors[view].astype(np.float32)
+
+    def validate(self, vectors: FloatArray) -> HeldOut:
+        views = [{"mean": Block(vectors, slice(0, vectors.shape[1]))}]
+        everything = np.ones(len(vectors), bool)
+        data = TrainingSet([*views], [*views], self._targets, None, self._folds, everything, None)
+        with muted():
+            return KernelSearch(data, self._settings).held_out({"mean": 1.0}, USUAL_C)
+
+    def _encode(self, view: str) -> Array:
+        with muted():
+            features = store_features(
+                self._extractor, self._samples, [(view,)], Skipped(quiet=True)
+            )
+        matrix = WeightedBlocks(features.views[view,], usual_weights(list(self._extractor.blocks)))
+        self._vectors[view] = matrix.read(np.arange(len(features.rows))).astype(np.float16)
+        return features.rows

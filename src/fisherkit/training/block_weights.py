@@ -1,0 +1,161 @@
+"""Choosing the blocks' weights and the linear head's C, from one Gram matrix for each block."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
+
+from fisherkit.arrays import FloatArray, IntArray
+from fisherkit.datasets.splits import spread_subset
+from fisherkit.heads.dual import DualSolution, solve_dual
+from fisherkit.heads.head import training_weights
+from fisherkit.linalg.rows import gram_of, spans
+from fisherkit.pipeline.blocks import WeightedBlocks, Weights, normalised
+from fisherkit.runtime.context import current
+from fisherkit.runtime.executors import thread_map
+from fisherkit.runtime.progress import track
+from fisherkit.training.channels import COLOUR, usual_weights
+from fisherkit.training.held_out import HeldOut, TrainingSet
+
+if TYPE_CHECKING:
+    from fisherkit.settings import Settings
+
+Value = TypeVar("Value")
+
+USUAL_C = 10.0
+_C_VALUES = (0.1, 1.0, 10.0, 100.0)
+_SHARES = (0.0, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 0.85, 1.0)
+_MOST_ROWS = 10_000
+_ROWS_OF_A_SAMPLE = 5_000  # of a larger set, whose final fit cannot use these matrices anyway
+_MEMORY_SHARE = 0.3
+_ENOUGH_HELD_OUT = 3_000
+
+
+def climb(values: Sequence[Value], start: int, loss: Callable[[Value], float]) -> Value:
+    """The value at the foot of the slope on which `values[start]` lies."""
+    best, least = start, loss(values[start])
+    for direction in (1, -1):
+        while 0 <= best + direction < len(values):
+            if (trial := loss(values[best + direction])) >= least:
+                break
+            best, least = best + direction, trial
+        if best != start:
+            break
+    return values[best]
+
+
+class KernelSearch:
+    """Cross-validates linear heads on all rows of a training set, or a sample if there are many."""
+
+    def __init__(self, data: TrainingSet, settings: "Settings") -> None:
+        self._data, self._settings = data, settings
+        self._grams: dict[str, FloatArray] = {}
+        self._starts: dict[int, DualSolution] = {}
+        self._results: dict[tuple[object, ...], HeldOut] = {}
+        n, n_matrices = len(data.targets), len(data.train_views[0]) + 2
+        most = min(_MOST_ROWS, math.isqrt(int(_MEMORY_SHARE * current().memory / 4 / n_matrices)))
+        self._rows, self._folds = np.arange(n), data.folds_holding(_ENOUGH_HELD_OUT)
+        if n > most:
+            size, self._folds = min(most, _ROWS_OF_A_SAMPLE), self._folds[:1]
+            parts = zip(data.split(0), (size * 2 // 3, size // 3), strict=True)
+            chosen = [
+                rows[spread_subset(data.targets.subset(rows), count, settings.seed)]
+                for rows, count in parts
+            ]
+            self._rows = np.sort(np.concatenate(chosen))
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the matrices are those of the very vectors that heads learn from."""
+        data = self._data
+        is_one_view = len(data.train_views) == 1 and data.train_views == data.test_views
+        return is_one_view and len(self._rows) == len(data.targets)
+
+    def gram(self, weights: Weights, rows: IntArray | None = None) -> FloatArray:
+        """The weighted sum of the blocks' matrices; of the given `rows` if `is_exact`."""
+        self._compute_grams(weights)
+        is_all = rows is None or len(rows) == len(self._rows)
+        n = len(self._rows) if rows is None else len(rows)
+        total = np.zeros((n, n), np.float32)
+
+        def add(span: slice) -> None:
+            for name, weight in weights.items():
+                gram = self._grams[name]
+                part = gram[span] if is_all or rows is None else gram[rows[span]].take(rows, axis=1)
+                total[span] += np.float32(weight) * part
+
+        list(thread_map(add, spans(n, 64)))
+        return total
+
+    def held_out(self, weights: Weights, C: float) -> HeldOut:
+        """The cross-validated scores of a linear head."""
+        key = (*((name, round(weight, 6)) for name, weight in weights.items()), C)
+        if key not in self._results:
+            self._results[key] = self._cross_validate(weights, C)
+        return self._results[key]
+
+    def choose(self, blocks: Sequence[str]) -> tuple[Weights, float]:
+        """The weights of these blocks and the C, each improved in turn, unless settings fix it."""
+        fixed_colour, C = self._settings.colour_weight, self._settings.C or USUAL_C
+        weights = usual_weights(blocks, fixed_colour)
+        if not self._folds:
+            return weights, C
+        free = [name for name in blocks if name != COLOUR or fixed_colour is None]
+        # Of two blocks, one's share settles the other's.
+        turns = free[1:] if len(free) < 3 else [*reversed(free), *free[1:]]
+        if turns:  # first, or their time would pass for that of every turn
+            self._compute_grams(weights)
+        with track("Choosing weights", len(turns) + 1) as advance:
+            for name in turns:
+                weights = self._improve_share(weights, name, free, C)
+                advance()
+            if self._settings.C is None:
+                C = climb(_C_VALUES, _C_VALUES.index(C), lambda C: self.held_out(weights, C).loss)
+        return {name: weights[name] for name in blocks if name in weights}, C
+
+    def _compute_grams(self, weights: Weights) -> None:
+        for name in weights:
+            if name not in self._grams:
+                vectors = WeightedBlocks(self._data.train_views[0], {name: 1.0})
+                self._grams[name] = gram_of(vectors, self._rows)
+
+    def _improve_share(self, weights: Weights, name: str, free: list[str], C: float) -> Weights:
+        room = sum(weights.get(each, 0) for each in free)
+        rest = room - weights.get(name, 0)
+        if rest < 1e-9:
+            return weights
+
+        def with_share(share: float) -> Weights:
+            factor = (1 - share) * room / rest
+            scaled = {each: w * factor if each in free else w for each, w in weights.items()}
+            return normalised(scaled | {name: share * room})
+
+        def loss(share: float) -> float:
+            return self.held_out(with_share(share), C).loss
+
+        share = weights.get(name, 0) / room
+        start = int(np.abs(np.subtract(_SHARES, share)).argmin())
+        return with_share(climb([*_SHARES[:start], share, *_SHARES[start + 1 :]], start, loss))
+
+    def _cross_validate(self, weights: Weights, C: float) -> HeldOut:
+        gram, settings = self.gram(weights), self._settings
+        targets, folds = self._data.targets.subset(self._rows), self._data.folds[self._rows]
+        loss = "logistic" if settings.head == "logistic" else "hinge"
+        sample_weights = training_weights(targets, settings.class_weight)
+
+        def score_fold(fold: int) -> tuple[IntArray, FloatArray]:
+            is_held = folds == fold
+            solution = self._starts[fold] = solve_dual(
+                gram,
+                targets,
+                C,
+                loss=loss,
+                weights=sample_weights,
+                training=~is_held,
+                start=self._starts.get(fold),
+                seed=settings.seed,
+            )
+            return self._rows[is_held], gram[is_held] @ solution.coefficients + solution.intercept
+
+        return HeldOut.join(list(thread_map(score_fold, self._folds)), self._data.targets)

@@ -1,0 +1,191 @@
+"""From settings to fitted channels."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fisherkit.arrays import IntArray
+from fisherkit.cache.checkpoints import remember
+from fisherkit.cache.keys import for_the_cache, identities
+from fisherkit.datasets.targets import Targets
+from fisherkit.descriptors.dense import ColourStatistics, DenseSift
+from fisherkit.descriptors.grid import PatchGrid
+from fisherkit.descriptors.patches import Descriptor, OwnDescriptors
+from fisherkit.descriptors.scenes import SceneSource
+from fisherkit.encoding.channel import Channel, FisherChannel
+from fisherkit.errors import InputError
+from fisherkit.images.preparer import ImagePreparer
+from fisherkit.images.samples import Sample
+from fisherkit.pipeline.backbones import Backbone, PooledChannel, TokenChannel
+from fisherkit.pipeline.blocks import Weights, normalised
+from fisherkit.pipeline.extractor import Extractor
+from fisherkit.pipeline.image_memory import check_image_memory
+from fisherkit.runtime.context import current
+from fisherkit.runtime.progress import notice_once
+
+if TYPE_CHECKING:
+    from fisherkit.settings import Settings
+
+COLOUR = "lcs"
+ANYWHERE = "/anywhere"  # ends the name of a channel that ignores position
+
+_USUAL_COLOUR_WEIGHT = 0.2
+_COMPONENTS_PER_SAMPLE = 1.5
+NETWORK_ARGUMENTS = {
+    "fisher_layers": "n_layers",
+    "windows": "windows",
+    "projection": "projection",
+    "layer_stride": "stride",
+    "shared_root": "shared_root",
+    "layer_scores": "n_scores",
+    "layer_dimensions": "dimensions",
+    "layer_components": "n_components",
+    "layer_assignment": "assignment",
+}
+
+
+@dataclass(frozen=True)
+class FittingSet:
+    """The samples that unsupervised layers learn from, out of a collection of `n_samples`."""
+
+    source: SceneSource
+    n_samples: int
+
+
+def choose_fitting_set(samples: Sequence[Sample], settings: "Settings") -> FittingSet:
+    """A random subset, with a fitted preparer."""
+    rng = np.random.default_rng(settings.seed)
+    rows = np.sort(rng.permutation(len(samples))[: settings.mixture_images]).tolist()
+    preparer = ImagePreparer(
+        settings.max_pixels, settings.min_side, settings.bands, settings.draft, settings.band_axis
+    )
+    check_image_memory(preparer, samples)
+    source = SceneSource(preparer.fit(samples), for_the_cache([samples[row] for row in rows]))
+    return FittingSet(source, len(samples))
+
+
+def plan_channels(settings: "Settings", preparer: ImagePreparer) -> list[FisherChannel]:
+    """The unfitted channels that the settings ask for and the samples allow."""
+
+    def channel(
+        name: str, descriptor: Descriptor, dimensions: int | None, position: bool, pyramid: bool
+    ) -> FisherChannel:
+        return FisherChannel(
+            name,
+            descriptor,
+            dimensions,
+            settings.n_components,
+            settings.assignment,
+            position,
+            pyramid,
+            settings.mixture_descriptors,
+            settings.seed,
+            settings.intra_normalise,
+        )
+
+    if preparer.holds_bags_:
+        return [channel("bags", OwnDescriptors(), settings.descriptor_dimensions, False, False)]
+    # A file records what is shared, and channels from the cache share nothing; so neither do these.
+    grid = partial(PatchGrid, settings.step, settings.cell, settings.scales)
+    position, channels = bool(settings.position), []
+    for name in settings.features:
+        if name.lower() == "sift":
+            sift, dimensions = DenseSift(grid(), settings.min_contrast), settings.sift_dimensions
+            channels.append(channel("sift", sift, dimensions, position, settings.pyramid))
+            if settings.position == "auto":
+                sift = DenseSift(grid(), settings.min_contrast)
+                channels.append(channel(f"sift{ANYWHERE}", sift, dimensions + 3, False, False))
+        elif name.lower() == COLOUR:
+            if preparer.n_bands_ > 1 or len(settings.features) == 1:
+                colour, dimensions = ColourStatistics(grid()), settings.colour_dimensions
+                channels.append(channel(COLOUR, colour, dimensions, position, False))
+        else:
+            channels.append(TokenChannel.planned(name, settings, preparer))
+    return channels
+
+
+def plan_fused(settings: "Settings", preparer: ImagePreparer) -> list[Channel]:
+    """The channel of the pretrained network to fuse with, if any. It needs no fitting."""
+    return [] if settings.fuse is None else [PooledChannel.planned(settings.fuse, preparer)]
+
+
+def check_features(settings: "Settings") -> None:
+    """Refuse a mistyped name before any work."""
+    networks = [name for name in settings.features if name.lower() not in ("sift", COLOUR)]
+    for name in networks:
+        if "/" not in name and not Path(name).is_dir():
+            raise InputError(
+                f"There are no features named {name!r}. Choose among sift, lcs and the name or "
+                "folder of a pretrained network, such as facebook/dinov2-small."
+            )
+    for name in networks if settings.fuse is None else [*networks, settings.fuse]:
+        Backbone.named(name)
+
+
+def fit_extractor(fitting: FittingSet, settings: "Settings") -> Extractor:
+    """Fit each unsupervised channel, or take it from the cache."""
+    source, most = fitting.source, _most_components(fitting.n_samples)
+    if most < settings.n_components and "n_components" not in settings.model_fields_set:
+        notice_once(
+            f"With only {fitting.n_samples} samples, each mixture has {most} components. "
+            "Set n_components for another number."
+        )
+        settings = settings.model_copy(update={"n_components": most})
+    fused = plan_fused(settings, source.preparer)
+    inputs = identities(source.samples), source.preparer
+    channels = [
+        remember((*inputs, channel), partial(channel.fit, source))
+        for channel in plan_channels(settings, source.preparer)
+    ]
+    return Extractor(source.preparer, (*channels, *fused))
+
+
+def _most_components(n_samples: int) -> int:
+    # With more, each sample would have Gaussians of its own, and nothing to be compared on.
+    return math.ceil(_COMPONENTS_PER_SAMPLE * n_samples)
+
+
+def n_fisher_layers(settings: "Settings") -> int:
+    """How many layers of Fisher vectors the settings ask for."""
+    return settings.fisher_layers or (2 if settings.arch == "fishnet" else 1)
+
+
+def deepen(
+    extractor: Extractor,
+    samples: Sequence[Sample],
+    targets: Targets,
+    folds: IntArray,
+    settings: "Settings",
+) -> Extractor:
+    """Put supervised Fisher layers on the first channel, cross-fitted over `folds`."""
+    from fisherkit.fishnet.channel import FisherNetworkChannel
+
+    first, *others = extractor.channels
+    assert isinstance(first, FisherChannel)
+    given = {name: getattr(settings, key) for key, name in NETWORK_ARGUMENTS.items()}
+    arguments = {name: value for name, value in given.items() if value is not None}
+    arguments["n_descriptors"] = max(1, settings.mixture_descriptors // 4)
+    network = FisherNetworkChannel(first, random_state=settings.seed, **arguments)
+    if settings.layer_components is None:
+        network.n_components = min(network.n_components, _most_components(len(samples)))
+    source = SceneSource(extractor.preparer, for_the_cache(samples))
+    labelled = identities(source.samples), targets.matrix, targets.multilabel, folds
+    key = (extractor.preparer, network, labelled, current().memory)
+    fitted: Channel = remember(key, partial(network.fit, source, targets, folds))
+    return Extractor(extractor.preparer, (fitted, *others))
+
+
+def usual_weights(blocks: Sequence[str], colour_weight: float | None = None) -> Weights:
+    """Weights for when no labels can choose them: equal, but for colour's own share."""
+    others = [name for name in blocks if name != COLOUR]
+    if not others:
+        return {COLOUR: 1.0}
+    colour = _USUAL_COLOUR_WEIGHT if colour_weight is None else colour_weight
+    colour *= COLOUR in blocks
+    shares = {name: colour if name == COLOUR else (1 - colour) / len(others) for name in blocks}
+    return normalised(shares)

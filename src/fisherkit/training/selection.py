@@ -1,0 +1,132 @@
+"""Choosing a branch's head and its options on held-out training images."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fisherkit.heads.mlp import MLP
+from fisherkit.pipeline.branch import Branch
+from fisherkit.training.held_out import HeldOut
+from fisherkit.training.trainer import LINEAR_HEADS, Recipe, Trainer
+
+if TYPE_CHECKING:
+    from fisherkit.settings import Settings
+
+_ENOUGH_HELD_OUT = 300  # for a head that must be trained anew in each fold
+_MEMBERS_IN_A_TRIAL = 2  # a bag's scores are calibrated on those of a small bag
+_FEWEST_ROWS_FOR_A_NETWORK = 1_000  # under which `auto` does not try one
+_GAMMAS = (0.25, 0.5, 1.0, 2.0, 4.0)  # for rows of unit length
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """A recipe, ready to be fitted on all rows, and how it did on held-out ones."""
+
+    recipe: Recipe
+    held_out: HeldOut
+    history: dict[str, list[float]] | None = None
+
+
+def open_heads(settings: "Settings", n_training: int) -> list[str]:
+    """The one head that the settings fix, or the two that `auto` compares."""
+    if settings.head != "auto":
+        return [settings.head]
+    if settings.arch == "hybrid":
+        return ["mlp"]
+    is_network_asked_for = settings.search or settings.ensemble > 1
+    has_enough = n_training >= _FEWEST_ROWS_FOR_A_NETWORK
+    is_open = settings.arch == "auto" and (is_network_asked_for or has_enough)
+    return ["svm", "mlp"] if is_open else ["svm"]
+
+
+def try_heads(trainer: Trainer, blocks: Sequence[str]) -> list[Trial]:
+    """The trials of the heads that the settings leave open, on these blocks; the best first."""
+    settings = trainer.settings
+    weights, C = trainer.kernels.choose(blocks)
+    width = trainer.data.matrix(weights, np.arange(1)).shape[1]
+
+    def trial(head: str) -> Trial:
+        is_wide = head not in LINEAR_HEADS and width > max(4096, settings.outputs)
+        is_reduced = is_wide or settings.arch == "hybrid" or settings.reduction == "supervised"
+        return _trial(trainer, Recipe(weights, head, C, is_reduced, _options(trainer, head)))
+
+    trials = [trial(head) for head in open_heads(settings, trainer.data.is_training.sum())]
+    if len(trials) == 1:
+        return trials
+    linear, network = trials
+    # A network's probabilities can be better while its answers are not; those must improve too.
+    scores = network.held_out.score, linear.held_out.within(network.held_out.rows).score
+    is_better = (scores[0] or 0) > (scores[1] or 0) and network.held_out.clearly_beats(
+        linear.held_out
+    )
+    return [network, linear] if is_better else [linear, network]
+
+
+def _options(trainer: Trainer, head: str) -> dict[str, Any]:
+    settings = trainer.settings
+    if head == "mlp":
+        return {
+            "hidden": settings.hidden,
+            "dropout": settings.dropout,
+            "learning_rate": settings.learning_rate or MLP().learning_rate,
+            "max_epochs": settings.max_epochs,
+        }
+    return {"gamma": settings.gamma or 1.0} if head == "rbf" else {}
+
+
+def _trial(trainer: Trainer, recipe: Recipe) -> Trial:
+    settings, folds = trainer.settings, trainer.data.folds_holding(_ENOUGH_HELD_OUT)
+    is_plain = recipe.head in LINEAR_HEADS and not recipe.is_reduced
+    if is_plain and trainer.kernels.is_exact:
+        return Trial(recipe, trainer.kernels.held_out(recipe.weights, recipe.C))
+    if folds and recipe.head == "mlp" and settings.search:
+        recipe = _search_network(trainer, recipe)
+    if folds and recipe.head == "rbf" and settings.gamma is None:
+        recipe = _best_of(trainer, [recipe.with_options(gamma=gamma) for gamma in _GAMMAS])
+    parts, networks = [], []
+    for fold in folds:
+        branch = trainer.fit(recipe, fold, min(settings.ensemble, _MEMBERS_IN_A_TRIAL))
+        parts.append(trainer.score(branch, fold))
+        networks += [head for head in branch.heads if isinstance(head, MLP)][:1]
+    held_out = HeldOut.join(parts, trainer.data.targets)
+    if not networks:
+        return Trial(recipe, held_out)
+    return Trial(
+        recipe.with_options(schedule=networks[0].schedule_), held_out, networks[0].history_
+    )
+
+
+def _search_network(trainer: Trainer, recipe: Recipe) -> Recipe:
+    """The paper's search, one option at a time: step size, depth, width, then dropout."""
+    rate, hidden = recipe.options["learning_rate"], recipe.options["hidden"]
+    width = hidden[0] if hidden else 1024
+
+    def best(name: str, values: list[Any]) -> Recipe:
+        return _best_of(trainer, [recipe.with_options(**{name: value}) for value in values])
+
+    recipe = best("learning_rate", [rate, rate / 3, rate / 10])
+    recipe = best("hidden", [(width,) * depth for depth in range(4)])
+    if depth := len(recipe.options["hidden"]):
+        recipe = best(
+            "hidden", [(each,) * depth for each in (max(1, width // 2), width, 2 * width)]
+        )
+    return best("dropout", [0.0, 0.1, 0.2, 0.35, 0.5])
+
+
+def _best_of(trainer: Trainer, recipes: list[Recipe]) -> Recipe:
+    """The recipe that does best on the first fold. All share one reduction."""
+    inputs = trainer.inputs(recipes[0], fold=0)
+    if inputs.validation is None:
+        return recipes[0]
+    vectors, targets = inputs.validation
+    heads = trainer.fit_heads(inputs, [(recipe, 0) for recipe in recipes])
+    rows = np.arange(len(targets))
+    losses = [HeldOut(rows, head.class_scores(vectors), targets).loss for head in heads]
+    return recipes[int(np.argmin(losses))]
+
+
+def refit(trainer: Trainer, trial: Trial, share: Any = 1.0) -> Branch:
+    """The trial's branch, fitted on all training rows with all its members."""
+    return replace(trainer.fit(trial.recipe, None, trainer.settings.ensemble), share=share)
