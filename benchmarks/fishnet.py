@@ -9,12 +9,14 @@ from benchmarks.harness import METRICS, TITLES, Results, table
 from fisherkit.datasets.dataset import load_dataset
 from fisherkit.metrics.classification import summarize
 from fisherkit.pipeline.extractor import ORIGINAL, Extractor
-from fisherkit.pipeline.features import Skipped, store_features, stream_features
+from fisherkit.pipeline.features import store_features, stream_features
+from fisherkit.pipeline.skipping import Skipped
 from fisherkit.runtime.context import using
 from fisherkit.settings import resolve
-from fisherkit.training.selection import refit, try_heads
+from fisherkit.training.build_set import build_training_set
+from fisherkit.training.labelled import Labelled
+from fisherkit.training.selection import try_heads
 from fisherkit.training.trainer import Trainer
-from fisherkit.training.training_set import Labelled, prepare
 
 SETS = ("caltech101", "ucmerced", "imagenette")
 PROJECTIONS = ("scores", "wsabie")
@@ -27,12 +29,12 @@ def compare_layers(folder: Path, projection: str) -> dict[str, Any]:
     settings = resolve("default", {"arch": "fishnet", "projection": projection, "features": "sift"})
     training, test = (load_dataset(folder, role=role) for role in ("train", "test"))
     labelled = Labelled(training.samples, training.targets())
-    prepared = prepare(labelled, None, settings, None, Skipped(strict=True))
-    views = store_features(prepared.extractor, test.samples, [ORIGINAL], Skipped(True)).views
-    trainer, found = Trainer(prepared.data, settings), {}
+    data = build_training_set(labelled, None, settings, Skipped(strict=True))
+    views = store_features(data.extractor, test.samples, [ORIGINAL], Skipped(True)).views
+    trainer, found = Trainer(data, settings), {}
     for name, blocks in LAYERS.items():
         trial = try_heads(trainer, blocks)[0]
-        scores = refit(trainer, trial).class_scores([views[ORIGINAL]])
+        scores = trainer.refit(trial.recipes[0]).class_scores(views)
         metrics = summarize(test.targets(), scores, labelled.targets.classes)
         found[name] = {"score": metrics[METRICS[folder.name]], "validation": trial.held_out.score}
     return found
@@ -44,7 +46,7 @@ def compare_times(folder: Path) -> dict[str, Any]:
     training = training.subset(slice(None, None, 6))
     settings = resolve("default", {"arch": "fishnet"})
     labelled = Labelled(training.samples, training.targets())
-    deep = prepare(labelled, None, settings, None, Skipped(strict=True)).extractor
+    deep = build_training_set(labelled, None, settings, Skipped(strict=True)).extractor
     samples = training.samples[::4]
 
     def milliseconds(extractor: Extractor) -> float:

@@ -15,9 +15,9 @@ from benchmarks import harness
 from fisherkit.encoding.em import fit_mixture
 from fisherkit.images.samples import as_samples
 from fisherkit.linalg.rows import spans
-from fisherkit.pipeline.devices import open_device, running
-from fisherkit.pipeline.extractor import ORIGINAL, Extractor, Task
-from fisherkit.runtime.context import current
+from fisherkit.pipeline.extractor import ORIGINAL, Extractor
+from fisherkit.runtime.accelerator import open_device
+from fisherkit.runtime.context import current, using
 
 PIXELS = 100_000
 REPEATS = 3
@@ -117,13 +117,10 @@ def encode_all(extractor: Extractor, images: list[Any], **options: Any) -> list[
     """The pass that training makes over its images. Returns the first `COMPARED` vectors."""
     samples, outputs = as_samples(images), extractor.outputs([ORIGINAL])
     rows = np.arange(len(samples))
-    with running(**options):
-        tasks = (
-            Task(rows[span], list(samples[span]), np.full(len(rows[span]), -1), outputs)
-            for span in spans(len(samples), extractor.task_size(len(samples)))
-        )
-        first = [each for each in extractor.encode(tasks, samples) if each.rows[0] < COMPARED]
-    return [np.vstack([each.vectors[output] for each in first])[:COMPARED] for output in outputs]
+    with using(**options):
+        tasks = [(rows[span], outputs) for span in spans(len(rows), extractor.task_size(len(rows)))]
+        first = [each for each in extractor.encode(samples, tasks) if each.rows[0] < COMPARED]
+    return [np.vstack([each.result[output] for each in first])[:COMPARED] for output in outputs]
 
 
 def timed(function: Callable[[], Any], repeats: int = REPEATS) -> tuple[list[float], Any]:
@@ -197,9 +194,9 @@ def measure_stages(options: argparse.Namespace, encoder: Any, images: list[Any])
     }
     entries: dict[str, Any] = {}
     for name, stage in stages.items():
-        with running(options.device):
+        with using(device=options.device):
             on_gpu = timed(stage, 2)[0][-1]  # the first run loads CUDA's libraries
-        with running("cpu"):
+        with using(device="cpu"):
             on_cpu = timed(stage, 1)[0][0]
         entries[name] = {"cpu_seconds": round(on_cpu, 2), "gpu_seconds": round(on_gpu, 2)}
     return entries

@@ -19,7 +19,8 @@ from fisherkit.metrics.classification import summarize
 from fisherkit.pipeline.backbones import PooledChannel
 from fisherkit.pipeline.blocks import WeightedBlocks
 from fisherkit.pipeline.extractor import ORIGINAL, Extractor
-from fisherkit.pipeline.features import Skipped, store_features
+from fisherkit.pipeline.features import store_features
+from fisherkit.pipeline.skipping import Skipped
 from fisherkit.runtime.context import using
 from fisherkit.runtime.executors import thread_map
 
@@ -53,7 +54,7 @@ def vectors_of(extractor: Extractor, samples: Sequence[Sample], cache: Path | No
     with using(cache=cache):
         stored = store_features(extractor, samples, [ORIGINAL], Skipped(strict=True))
         weights = dict.fromkeys(extractor.blocks, 1.0)
-        return WeightedBlocks(stored.views[ORIGINAL], weights).read(stored.rows)
+        return WeightedBlocks(stored.views[0], weights).read(stored.rows)
 
 
 def tuned_probe(

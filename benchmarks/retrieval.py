@@ -36,14 +36,14 @@ QUERY_KINDS = {
 def choice(options: argparse.Namespace, results: Results) -> None:
     """The candidates for the defaults, on four views each of 600 training photos."""
     import fisherkit as fk
-    from fisherkit.linalg.products import gram
+    from fisherkit.linalg.gram import gram_of
 
     paths = _views(options)
     for position, n in ((False, SIZES[-1]), (True, 800)):
         settings = {"position": position, "colour_weight": 0.5}
         encoder = fk.ImageEncoder(settings=settings, cache=options.work / "cache").fit(paths[:n])
         sift, colour = np.hsplit(encoder.transform(paths[:n]), [encoder.extractor_.blocks["sift"]])
-        grams = gram(sift), gram(colour)
+        grams = gram_of(sift), gram_of(colour)
         for share in COLOUR_SHARES:
             mixed = (1 - share) * grams[0] + share * grams[1]
             first = _damped_scores(mixed[:800, :800])
@@ -198,13 +198,13 @@ def _damped_scores(gram: np.ndarray) -> dict[str, float]:
 def _default_and_plain(paths: list[Path], cache: Path) -> dict[str, float]:
     import fisherkit as fk
     from fisherkit.evaluation.retrieval import evaluate_index
-    from fisherkit.linalg.products import gram
+    from fisherkit.linalg.gram import gram_of
     from fisherkit.pipeline.embedding import Embedding
 
     index = fk.ImageIndex(cache=cache).fit(paths)
     score = evaluate_index(index, "ukb")["ukb_score"]
     index.layers_ = {"fv": Embedding(index.layers_["fv"].weights)}
-    return {"default": score, "plain": _score(gram(index.embed(paths)))}
+    return {"default": score, "plain": _score(gram_of(index.embed(paths)))}
 
 
 def _perturbed(vectors: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -20,7 +20,8 @@ from fisherkit.datasets.splits import hold_out
 from fisherkit.forking import cached_property
 from fisherkit.linalg.rows import RowSubset
 from fisherkit.pipeline.blocks import WeightedBlocks
-from fisherkit.pipeline.features import Skipped, store_features
+from fisherkit.pipeline.features import store_features
+from fisherkit.pipeline.skipping import Skipped
 from fisherkit.runtime.context import using
 from fisherkit.runtime.executors import thread_map
 from fisherkit.settings import resolve
@@ -73,7 +74,7 @@ class Study:
             store_features(self.encoder.extractor_, part.samples, [(view,)], Skipped(True, True))
             for part in self.parts
         )
-        return [WeightedBlocks(each.views[view,], weights) for each in stored]
+        return [WeightedBlocks(each.views[0], weights) for each in stored]
 
     @cached_property
     def full(self) -> list[WeightedBlocks]:

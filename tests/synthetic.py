@@ -11,7 +11,7 @@ TINY = {
     "n_components": 4,
     "mixture_descriptors": 2000,
 }
-TINY_NETWORK = {"outputs": 8, "hidden": (16,), "max_epochs": 30}
+TINY_MLP = {"outputs": 8, "hidden": (16,), "max_epochs": 30}
 TINY_FISHNET = {"windows": (2,), "layer_scores": 4, "layer_dimensions": 6, "layer_components": 2}
 
 # The direction in which each class's stripes alternate, in degrees.

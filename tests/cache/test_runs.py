@@ -15,12 +15,11 @@ from fisherkit.cache.shards import DiskShard
 from fisherkit.encoding.channel import FisherChannel
 from fisherkit.images.preparer import ImagePreparer
 from fisherkit.images.samples import as_samples
-from fisherkit.pipeline import features
+from fisherkit.runtime import memory_choices
 from fisherkit.runtime.context import using
 from fisherkit.storage.tensors import TensorFile
-from fisherkit.training import trainer
 from tests.spies import Encodings, narrow_pursuit, spy
-from tests.synthetic import TINY, TINY_NETWORK, textures, write_class_folders
+from tests.synthetic import TINY, TINY_MLP, textures, write_class_folders
 
 IMAGES, LABELS = textures(12)
 
@@ -49,10 +48,10 @@ def test_another_head_fits_no_mixture_and_encodes_nothing(
     classifier().fit(paths, LABELS)
     assert len(encodings.take()) == 36
     mixtures = spy(monkeypatch, FisherChannel, "fit")
-    cached = classifier(arch="hybrid", **TINY_NETWORK).fit(paths, LABELS)
+    cached = classifier(arch="hybrid", **TINY_MLP).fit(paths, LABELS)
     probabilities = cached.predict_proba(paths)
     assert (encodings.take(), mixtures) == ([], [])
-    fresh = classifier(None, arch="hybrid", **TINY_NETWORK).fit(paths, LABELS)
+    fresh = classifier(None, arch="hybrid", **TINY_MLP).fit(paths, LABELS)
     assert_array_equal(probabilities, fresh.predict_proba(paths))
 
 
@@ -239,7 +238,7 @@ def test_damaged_files_are_computed_again(classifier, paths, encodings, tmp_path
 
 
 def test_finished_members_and_epochs_survive(classifier, monkeypatch):
-    settings = {"arch": "hybrid", "ensemble": 3, **TINY_NETWORK}
+    settings = {"arch": "hybrid", "ensemble": 3, **TINY_MLP}
     step, steps, limit = fk.MLP._step, [], np.inf
 
     def counted(network, *arguments):
@@ -260,15 +259,15 @@ def test_finished_members_and_epochs_survive(classifier, monkeypatch):
 
 
 def test_random_features_do_not_pile_up_in_the_cache(classifier, tmp_path, monkeypatch):
-    for module, share in ((features, "_IN_MEMORY_SHARE"), (trainer, "_ARRAY_SHARE")):
-        monkeypatch.setattr(module, share, 0)
+    for choice in ("store_fits_in_memory", "reduced_rows_fit_in_array"):
+        monkeypatch.setattr(memory_choices, choice, lambda _: False)
     classifier(head="arccos", random_features=32).fit(IMAGES, LABELS)
     assert len(list((tmp_path / "cache" / "features").iterdir())) == 2
     assert {path.name for path in (tmp_path / "cache").iterdir()} == {"features", "checkpoints"}
 
 
 def test_data_sets_of_one_run_do_not_meet_in_scratch_space(monkeypatch, tmp_path):
-    monkeypatch.setattr(features, "_IN_MEMORY_SHARE", 0)
+    monkeypatch.setattr(memory_choices, "store_fits_in_memory", lambda _: False)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     model = fk.ImageClassifier(encoder=fk.ImageEncoder(settings=TINY).fit(IMAGES))
     with using():

@@ -2,7 +2,7 @@ import pytest
 
 from fisherkit.encoding.channel import FisherChannel
 from tests.cli.running import run
-from tests.synthetic import TINY, TINY_NETWORK, as_options, textures, write_class_folders
+from tests.synthetic import TINY, TINY_MLP, as_options, textures, write_class_folders
 
 
 @pytest.fixture(scope="session")
@@ -24,7 +24,7 @@ def svm_file(texture_parts, tmp_path_factory):
 @pytest.fixture(scope="session")
 def hybrid_file(texture_parts, tmp_path_factory):
     path = tmp_path_factory.mktemp("models") / "hybrid.fisher"
-    options = as_options(TINY, TINY_NETWORK)
+    options = as_options(TINY, TINY_MLP)
     run("train", texture_parts / "train", "--out", path, "--arch", "hybrid", *options)
     return path
 

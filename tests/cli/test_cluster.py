@@ -12,7 +12,7 @@ from fisherkit.pipeline import features
 from fisherkit.runtime import scheduler
 from tests.cli.running import refusal, run
 from tests.runtime.cluster import LoopbackCluster
-from tests.synthetic import TINY, TINY_NETWORK, as_options, textures, write_class_folders
+from tests.synthetic import TINY, TINY_MLP, as_options, textures, write_class_folders
 
 distributed = pytest.importorskip("distributed")
 
@@ -58,7 +58,7 @@ def test_scheduler_without_workers_is_named(cluster, texture_parts, tmp_path, mo
 def test_bag_of_networks_equals_the_local_one(cluster, client, tmp_path):
     broken = write_class_folders(tmp_path / "data", *textures(12))[5]
     broken.write_text("not an image")
-    settings = as_options(TINY, TINY_NETWORK, {"arch": "hybrid", "ensemble": 3, "folds": 2})
+    settings = as_options(TINY, TINY_MLP, {"arch": "hybrid", "ensemble": 3, "folds": 2})
     command, before = ["train", tmp_path / "data", *settings], n_tasks_done(client)
     local = run(*command, "--out", tmp_path / "local")
     remote = run(*command, "--out", tmp_path / "remote", "--scheduler", cluster.address)

@@ -9,7 +9,7 @@ from PIL import Image
 
 import fisherkit as fk
 from fisherkit.cli import main
-from tests.synthetic import TINY, TINY_NETWORK, as_options, bags, textures, write_class_folders
+from tests.synthetic import TINY, TINY_MLP, as_options, bags, textures, write_class_folders
 
 AWKWARD = r"=$\bad{$ 猫"
 
@@ -20,7 +20,7 @@ def folder(tmp_path_factory):
     images, labels = textures()
     labels = [AWKWARD if label == "slants" else label for label in labels]
     paths = write_class_folders(folder / "photos", images, labels)
-    model = fk.ImageClassifier("hybrid", augment="flip", settings=TINY | TINY_NETWORK)
+    model = fk.ImageClassifier("hybrid", augment="flip", settings=TINY | TINY_MLP)
     fk.save(model.fit(paths, labels), folder / "model.fisher")
     drawn, labels = bags()
     paths = write_class_folders(folder / "bags", drawn, labels, ".npy")

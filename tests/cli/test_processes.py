@@ -35,9 +35,9 @@ PAUSE_IN_ENCODING = """
 ENCODE_FOR_EVER = """
     import os
     from fisherkit.pipeline import extractor
-    from fisherkit.pipeline import features
+    from fisherkit.runtime import memory_choices
     extractor.raise_if_stopped = lambda: None  # as in one very large image
-    features._IN_MEMORY_SHARE, encode = 0, extractor._mean_vectors
+    memory_choices.store_fits_in_memory, encode = lambda _: False, extractor._mean_vectors
     def endless(*arguments):
         os.write(1, b"encoding\\n")
         while True:

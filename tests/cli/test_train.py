@@ -12,7 +12,7 @@ from tests.spies import narrow_pursuit
 from tests.synthetic import (
     TINY,
     TINY_FISHNET,
-    TINY_NETWORK,
+    TINY_MLP,
     as_options,
     textures,
     write_class_folders,
@@ -48,7 +48,7 @@ def test_json_is_one_object_and_the_model_is_the_library_s(texture_parts, out):
     "settings",
     [
         {"position": "auto", "pyramid": True, "augment": "flip"},
-        {"arch": "hybrid", "ensemble": 2, "folds": 2, **TINY_NETWORK},
+        {"arch": "hybrid", "ensemble": 2, "folds": 2, **TINY_MLP},
         {"head": "rbf", "reduction": "supervised", "outputs": 8, "random_features": 32, "folds": 2},
         {"arch": "fishnet", **TINY_FISHNET},
     ],
@@ -117,7 +117,7 @@ def test_frozen_layer_of_another_model(texture_parts, hybrid_file, out):
     outcome = run("train", texture_parts / "train", "--out", out, *options)
     unused, flattered = outcome.err.splitlines()
     assert unused == "The setting features has no effect: the encoder is fitted already."
-    assert "x1 learned from the labels of all of these images" in flattered
+    assert "layer learned from the labels of all of these images" in flattered
     assert outcome.table["Weights"] == "x1 1.00"
     assert run("evaluate", out, texture_parts, "--json").record["top1"] == 1
     model = fk.load(out)
@@ -126,7 +126,7 @@ def test_frozen_layer_of_another_model(texture_parts, hybrid_file, out):
 
 def test_the_paper_s_best_system_is_one_command(texture_parts, out, monkeypatch):
     narrow_pursuit(monkeypatch)
-    sizes = as_options(TINY, TINY_NETWORK, {"hidden": "16,16,16", "pursuit_images": 9, "folds": 2})
+    sizes = as_options(TINY, TINY_MLP, {"hidden": "16,16,16", "pursuit_images": 9, "folds": 2})
     paper = ["--preset", "paper-hybrid", "--ensemble", 8, "--augment", "pursuit"]
     outcome = run("train", texture_parts, "--out", out, *paper, *sizes)
     assert "Pursuit chose" in outcome.err

@@ -79,7 +79,8 @@ def test_only_patches_inside_the_mask_count(channel):
     scene = scene_of(IMAGES[0], np.tri(90, 110, dtype=bool))
     found = channel.keeping(["one"]).encode([scene])[0]
     assert found @ expected_vector(channel, scene) == pytest.approx(1, abs=1e-4)
-    assert not channel.encode([scene_of(IMAGES[0], np.zeros((90, 110), bool))]).any()
+    no_patch = np.eye(90, 110, dtype=bool)
+    assert not channel.encode([scene_of(IMAGES[0], no_patch)]).any()
 
 
 @pytest.mark.parametrize("size", [(1, 1), (80, 80), (1, 300), (400, 3)])

@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.decomposition import PCA
 from sklearn.preprocessing import normalize
 
-from fisherkit.encoding.whitening import Whitening, whitening_from_gram
+from fisherkit.encoding.whitening import Whitening
 from fisherkit.errors import InputError
 from fisherkit.runtime import budget
 from fisherkit.runtime.context import using
@@ -35,16 +35,12 @@ def test_agrees_with_scikit_learn(n, d, strength, shrinkage):
     assert_same_axes(model.transform(X), normalize(expected), atol=3e-3)
 
 
-def test_the_gram_matrix_alone_gives_the_same_rows():
-    X, training = data(80, 300), np.arange(80)[::-1][:50]
-    gram = X @ X.T
+def test_a_given_gram_matrix_gives_the_same_rows():
+    X = data(80, 300)
+    gram = X[:50] @ X[:50].T
     gram.flags.writeable = False
-    expected = Whitening(8, 0.8, 0.1).fit(X[training]).transform(X)
-    assert_allclose(whitening_from_gram(gram, training, 8, 0.8, 0.1), expected, atol=3e-3)
-    given = Whitening(8, 0.8, 0.1).fit(X[:50], gram=gram[:50, :50])
-    assert_allclose(
-        given.transform(X), whitening_from_gram(gram, np.arange(50), 8, 0.8, 0.1), atol=3e-3
-    )
+    given = Whitening(8, 0.8, 0.1).fit(X[:50], gram=gram)
+    assert_allclose(given.transform(X), Whitening(8, 0.8, 0.1).fit(X[:50]).transform(X), atol=3e-3)
 
 
 @pytest.mark.parametrize(("n", "d", "rank"), [(5, 300, 4), (100, 300, 12), (300, 40, 12)])

@@ -11,11 +11,11 @@ import fisherkit as fk
 from fisherkit.cli.demo import cut_tiles
 from fisherkit.training import selection
 from tests.spies import narrow_pursuit, spy
-from tests.synthetic import ANGLES, TINY, TINY_FISHNET, TINY_NETWORK, collages, stripes, textures
+from tests.synthetic import ANGLES, TINY, TINY_FISHNET, TINY_MLP, collages, stripes, textures
 
 IMAGES, LABELS = textures(8)
 NEW_IMAGES, NEW_LABELS = textures(4, seed=1)
-SMALL = TINY | TINY_NETWORK | TINY_FISHNET | {"random_features": 64, "folds": 2}
+SMALL = TINY | TINY_MLP | TINY_FISHNET | {"random_features": 64, "folds": 2}
 
 
 def fitted(images=IMAGES, labels=LABELS, preset="default", **settings):
@@ -84,7 +84,7 @@ def test_bag_of_linear_heads_has_one_member(caplog):
 
 
 def test_auto_takes_the_network_where_a_line_cannot_part_the_classes(monkeypatch):
-    monkeypatch.setattr(selection, "_FEWEST_ROWS_FOR_A_NETWORK", 100)
+    monkeypatch.setattr(selection, "_FEWEST_ROWS_FOR_AN_MLP", 100)
     # The exclusive or of direction and tint, of which each channel sees one.
     rng, tints = np.random.default_rng(0), [(1, 0.3, 0.3), (0.3, 0.3, 1)]
     cases = [(0, 0), (0, 1), (1, 0), (1, 1)] * 25

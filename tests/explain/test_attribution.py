@@ -15,12 +15,12 @@ from fisherkit.pipeline.branch import Branch
 from fisherkit.pipeline.extractor import ORIGINAL, Extractor
 from fisherkit.pipeline.features import stream_features
 from fisherkit.runtime.context import using
-from tests.synthetic import TINY, TINY_FISHNET, TINY_NETWORK, bags, collages
+from tests.synthetic import TINY, TINY_FISHNET, TINY_MLP, bags, collages
 
 HEIGHT, WIDTH, SIDE = 176, 224, 96  # the region is 23% of an image
 CLASSES, BACKGROUND = ["brick", "galaxies"], "gravel"
 SMALL = TINY | {"features": "sift", "n_components": 16, "sift_dimensions": 16, "folds": 2}
-HYBRID = {"arch": "hybrid", **TINY_NETWORK}
+HYBRID = {"arch": "hybrid", **TINY_MLP}
 # Two Gaussians could not tell the region from the background, whatever explained them.
 FISHNET = TINY_FISHNET | {"layer_components": 16, "layer_scores": 8, "layer_dimensions": 16}
 KINDS = {

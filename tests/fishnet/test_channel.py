@@ -11,7 +11,7 @@ from fisherkit.descriptors.scenes import Scene, SceneSource
 from fisherkit.encoding.channel import FisherChannel
 from fisherkit.errors import InputError
 from fisherkit.fishnet import channel as channel_module
-from fisherkit.fishnet.channel import FisherNetworkChannel
+from fisherkit.fishnet.channel import FishnetChannel
 from fisherkit.heads.linear import LinearSVM
 from fisherkit.images.preparer import ImagePreparer
 from fisherkit.images.samples import Picture, as_samples
@@ -54,7 +54,7 @@ def first(source):
 @pytest.fixture(scope="module")
 def fit(source, first):
     def fit(labels=LABELS, folds=FOLDS, source=source, **settings):
-        network = FisherNetworkChannel(first, **{**SMALL, **settings})
+        network = FishnetChannel(first, **{**SMALL, **settings})
         return network.fit(source, as_targets(labels), folds)
 
     return fit

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from fisherkit.errors import InputError, UnreadableSampleError
+from fisherkit.errors import InputError
 from fisherkit.images.samples import Sample, as_samples, file_samples
 
 PIXELS = np.arange(24, dtype=np.uint8).reshape(4, 6)
@@ -47,10 +47,7 @@ def test_a_digest_follows_content_not_names(tmp_path):
         (tmp_path / name).write_bytes(content)
     assert digest(tmp_path / "a") == digest(tmp_path / "b") != digest(tmp_path / "c")
     assert digest(PIXELS) == digest(np.asfortranarray(PIXELS))
-    with pytest.raises(UnreadableSampleError, match="any"):
-        digest(tmp_path / "gone")
-    with pytest.raises(UnreadableSampleError, match=r"mask of any.*gone"):
-        digest(PIXELS, tmp_path / "gone")
+    assert digest(tmp_path / "gone") == digest(PIXELS, tmp_path / "gone") != digest(PIXELS)
 
 
 def test_whatever_changes_the_picture_changes_the_digest():

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from fisherkit.linalg.products import gram, matmul
+from fisherkit.linalg.gram import gram_of
+from fisherkit.linalg.products import matmul
 from fisherkit.runtime.context import using
 
 
@@ -50,17 +51,17 @@ def test_wrong_shapes_are_refused():
 def test_gram_is_right_symmetric_and_the_same_for_any_jobs(shape, dtype):
     rows = normal(shape, dtype)
     with using(jobs=1):
-        alone = gram(rows)
+        alone = gram_of(rows)
         assert_allclose(alone, rows.astype(float) @ rows.astype(float).T, rtol=1e-5, atol=1e-3)
     with using(jobs=3):
-        assert np.array_equal(gram(rows), alone.T)
+        assert np.array_equal(gram_of(rows), alone.T)
 
 
 def test_half_precision_is_never_widened_whole():
     rows = np.ones((64, 65536), np.float16)
-    assert gram(rows[:1]).item() == 65536
+    assert gram_of(rows[:1]).item() == 65536
     tracemalloc.start()
-    gram(rows)
+    gram_of(rows)
     matmul(rows, rows.T)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()

@@ -18,7 +18,7 @@ from tests.synthetic import TINY, TINY_FISHNET, bags, textures, write_class_fold
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 
-from fisherkit.nn.backbones.model import Network  # noqa: E402
+from fisherkit.nn.backbones.model import LoadedBackbone  # noqa: E402
 from tests.backbones import DEVIATION, MEAN, SIDE, save_backbone  # noqa: E402
 
 IMAGES, LABELS = textures(6)
@@ -38,9 +38,11 @@ def own_folder(folders, tmp_path):
 @pytest.fixture
 def passes(monkeypatch):
     """The size of each batch that a network is given."""
-    sizes, run = [], Network.run
+    sizes, run = [], LoadedBackbone.run
     monkeypatch.setattr(
-        Network, "run", lambda self, pictures: sizes.append(len(pictures)) or run(self, pictures)
+        LoadedBackbone,
+        "run",
+        lambda self, pictures: sizes.append(len(pictures)) or run(self, pictures),
     )
     return sizes
 
@@ -115,9 +117,11 @@ def test_cached_vectors_outlive_the_fisher_settings(folders, passes, tmp_path):
 
 
 def test_jobs_change_neither_the_model_nor_the_callers_threads(folders, monkeypatch):
-    seen, forward, before = set(), Network._forward, torch.get_num_threads()
+    seen, forward, before = set(), LoadedBackbone._forward, torch.get_num_threads()
     monkeypatch.setattr(
-        Network, "_forward", lambda *given: seen.add(torch.get_num_threads()) or forward(*given)
+        LoadedBackbone,
+        "_forward",
+        lambda *given: seen.add(torch.get_num_threads()) or forward(*given),
     )
     images, labels = textures(12)
     options = {"features": ["sift", folders["resnet"]], "fuse": folders["vit"]}

@@ -15,7 +15,7 @@ from fisherkit.reports.charts import count_axis, line_chart, share_axis
 from fisherkit.reports.confusion import confusion_of
 from fisherkit.reports.evaluation import write_evaluation_report
 from tests.evaluation.answers import noisy_predictions, predictions_of
-from tests.synthetic import TINY, TINY_NETWORK, bags, textures, write_class_folders
+from tests.synthetic import TINY, TINY_MLP, bags, textures, write_class_folders
 
 CLASS = '"><script>console.log("class")</script><img src=x.png>'
 FILE = "'\"><img src=y.png onerror=console.log(1)>{{ 7 * 7 }}.png"
@@ -26,7 +26,7 @@ GROUP = "</table><h1>" + "slide" * 30
 def model():
     images, labels = textures()
     labels = [CLASS if label == "rows" else label for label in labels]
-    return ImageClassifier("hybrid", settings=TINY | TINY_NETWORK).fit(images, labels)
+    return ImageClassifier("hybrid", settings=TINY | TINY_MLP).fit(images, labels)
 
 
 @pytest.fixture(scope="module")

@@ -10,15 +10,6 @@ def holding_one_gigabyte(monkeypatch):
     monkeypatch.setattr(budget, "resident_memory", lambda: 2**30)
 
 
-def test_batches_come_from_what_is_left():
-    with using(memory="2G"):
-        assert budget.available_memory() == 2**30
-        assert budget.batch_rows(2**20) == 256
-        assert budget.batch_rows(2**20, share=0.5, most=300) == 300
-    with using(memory="512M"):
-        assert (budget.available_memory(), budget.batch_rows(8)) == (0, 1)
-
-
 def test_refusal_names_a_budget_that_is_enough():
     message = r"whitening: it needs 1\.6 GB.*--memory 2\.6G "
     with using(memory="2G"), pytest.raises(InputError, match=message):

@@ -68,7 +68,7 @@ def test_result_equals_the_local_one_and_no_port_is_opened(running_cluster, clie
         return {c.laddr for c in psutil.Process().net_connections() if c.status == "LISTEN"}
 
     before = listening()
-    with using(scheduler=running_cluster.address):
+    with using(client=running_cluster.address):
         remote = list(distribute(project, WEIGHTS, range(12)))
         assert listening() <= before
     assert remote == list(distribute(project, WEIGHTS, range(12)))
@@ -122,7 +122,7 @@ def test_losing_all_workers_and_then_the_scheduler(tmp_path, monkeypatch):
     monkeypatch.setattr(scheduler, "PATIENCE_SECONDS", 120)
     with LoopbackCluster(tmp_path) as cluster:
         worker = cluster.add_worker()
-        with using(scheduler=cluster.address):
+        with using(client=cluster.address):
             monkeypatch.setattr(scheduler, "PATIENCE_SECONDS", 0.2)
             first, second = (distribute(project, WEIGHTS, range(99)) for _ in range(2))
             assert next(first) == next(second)
@@ -142,7 +142,7 @@ def test_unreachable_scheduler_is_named(monkeypatch, form):
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
         address = form.format(reserved.getsockname()[1])
-        with pytest.raises(InputError, match=f"Cannot reach.*{address}"), using(scheduler=address):
+        with pytest.raises(InputError, match=f"Cannot reach.*{address}"), using(client=address):
             pass
 
 
@@ -151,7 +151,7 @@ def test_missing_extra_is_named(monkeypatch):
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{reserved.getsockname()[1]}"
-        with pytest.raises(InputError, match="extra 'cluster'"), using(scheduler=address):
+        with pytest.raises(InputError, match="extra 'cluster'"), using(client=address):
             pass
 
 

@@ -6,13 +6,13 @@ import fisherkit as fk
 from fisherkit.images.views import STANDARD_VIEWS
 from fisherkit.settings import PRESETS
 from tests.spies import spy
-from tests.synthetic import TINY, TINY_NETWORK, stripes, textures
+from tests.synthetic import TINY, TINY_MLP, stripes, textures
 
 IMAGES, LABELS = textures(6)
 
 
 def fitted(images=IMAGES, labels=LABELS, **settings):
-    return fk.ImageClassifier(settings=TINY | TINY_NETWORK | settings).fit(images, labels)
+    return fk.ImageClassifier(settings=TINY | TINY_MLP | settings).fit(images, labels)
 
 
 @pytest.fixture(autouse=True)

@@ -7,11 +7,13 @@ import fisherkit as fk
 from fisherkit.cli import main
 from fisherkit.datasets.targets import as_targets
 from fisherkit.pipeline.blocks import Block
+from fisherkit.pipeline.extractor import ORIGINAL
 from fisherkit.settings import Settings
 from fisherkit.training import fusion, train
-from fisherkit.training.held_out import TrainingSet
+from fisherkit.training.selection import try_heads
 from fisherkit.training.trainer import Trainer
-from tests.synthetic import TINY, TINY_NETWORK, as_options, collages, textures, write_class_folders
+from fisherkit.training.training_set import TrainingSet
+from tests.synthetic import TINY, TINY_MLP, as_options, collages, textures, write_class_folders
 
 NAMES = {"fisher alone", "network alone", "kernel fusion", "score fusion"}
 
@@ -30,9 +32,10 @@ def candidates_for(fisher_signal, network_signal):
     for name, signal in (("sift", fisher_signal), ("net", network_signal)):
         vectors = (signal * np.eye(3, 8)[labels] + rng.standard_normal((n, 8))) / 3
         blocks[name] = Block(vectors.astype(np.float32), slice(0, 8))
-    views, folds = [blocks], np.arange(n) % 5
-    data = TrainingSet(views, views, as_targets(labels), None, folds, np.ones(n, bool), None)
-    return fusion.try_fusions(Trainer(data, Settings(arch="svm", C=1)), list(blocks), "net")
+    views, folds = {ORIGINAL: blocks}, np.arange(n) % 5
+    data = TrainingSet(None, (), views, views, as_targets(labels), folds, np.ones(n, bool))
+    trainer = Trainer(data, Settings(arch="svm", C=1))
+    return fusion.try_fusions(trainer, try_heads(trainer, ["sift"])[0], "net")
 
 
 def test_parts_that_err_independently_lose_to_both_fusions():
@@ -91,7 +94,7 @@ def test_fused_scores_are_the_weighted_sum_of_each_parts_own_logits(
     "options", [{"arch": "hybrid"}, {"head": "rbf"}, {"augment": "flip", "test_augment": False}]
 )
 def test_fusion_works_with_other_heads_and_views(backbone, options):
-    settings = TINY | TINY_NETWORK | {"folds": 2, "random_features": 256}
+    settings = TINY | TINY_MLP | {"folds": 2, "random_features": 256}
     model = fk.ImageClassifier(fuse=backbone, settings=settings, **options).fit(*textures())
     assert set(model.summary_["candidates"]) == NAMES
     assert model.score(*textures(seed=1)) > 0.9

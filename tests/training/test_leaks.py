@@ -108,9 +108,9 @@ def test_a_frozen_layer_that_saw_the_labels_draws_a_notice(route, layer, caplog,
     assert "too high" not in caplog.text
     paths = write_class_folders(tmp_path, IMAGES, LABELS)
     fit(None, paths[:40], LABELS[:40], **frozen)
-    assert f"layer {layer} learned from the labels of all of these images" in caplog.text
+    assert "layer learned from the labels of all of these images" in caplog.text
     fit(None, paths, LABELS, encoder=child)
-    assert "layer fv learned from the labels of some of these images" in caplog.text
+    assert "layer learned from the labels of some of these images" in caplog.text
 
 
 @pytest.mark.parametrize("layer", ["fv", "x0"])

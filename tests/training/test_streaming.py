@@ -9,13 +9,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fisherkit as fk
 from fisherkit.cache.store import FeatureStore, StoredRows
-from fisherkit.heads import linear
 from fisherkit.pipeline import features
 from fisherkit.pipeline.blocks import Block, StackedRows, WeightedBlocks
-from fisherkit.runtime import budget
-from fisherkit.training import block_weights, trainer
+from fisherkit.runtime import budget, memory_choices
+from fisherkit.runtime.context import Run
+from fisherkit.training import block_weights
 from tests.spies import spy
-from tests.synthetic import TINY, TINY_NETWORK, bags, textures, write_class_folders
+from tests.synthetic import TINY, TINY_FISHNET, TINY_MLP, bags, textures, write_class_folders
 
 IMAGES, LABELS = textures(14)
 NEW_IMAGES, NEW_LABELS = textures(4, seed=1)
@@ -26,12 +26,12 @@ def fitted(memory=None, validation=None, **settings):
     return model.fit(IMAGES, LABELS, validation=validation)
 
 
-@pytest.mark.parametrize("settings", [{}, {"arch": "hybrid", "ensemble": 2, **TINY_NETWORK}])
+@pytest.mark.parametrize("settings", [{}, {"arch": "hybrid", "ensemble": 2, **TINY_MLP}])
 def test_vectors_on_disk_give_the_same_model_and_are_removed(monkeypatch, tmp_path, settings):
     expected = fitted(**settings).predict_proba(NEW_IMAGES)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    monkeypatch.setattr(features, "_IN_MEMORY_SHARE", 0)
-    monkeypatch.setattr(trainer, "_ARRAY_SHARE", 0)
+    monkeypatch.setattr(memory_choices, "store_fits_in_memory", lambda _: False)
+    monkeypatch.setattr(memory_choices, "reduced_rows_fit_in_array", lambda _: False)
     writes, networks = spy(monkeypatch, FeatureStore, "add"), spy(monkeypatch, fk.MLP, "fit")
     assert_array_equal(fitted(**settings).predict_proba(NEW_IMAGES), expected)
     assert {arguments[0].folder.parents[1] for arguments, _ in writes} == {tmp_path}
@@ -53,12 +53,12 @@ def test_sgd_and_quantisation_can_be_forced(head, forced):
 @pytest.mark.parametrize("validation", [None, (NEW_IMAGES, NEW_LABELS)], ids=["folds", "own"])
 def test_large_set_searches_on_a_sample_and_switches_by_itself(monkeypatch, validation):
     monkeypatch.setattr(block_weights, "_MOST_ROWS", 18)
-    monkeypatch.setattr(linear, "_GRAM_SHARE", 0)
-    monkeypatch.setattr(linear, "_VECTORS_SHARE", 0)
+    monkeypatch.setattr(memory_choices, "affords_dual_solver", lambda _: False)
+    monkeypatch.setattr(memory_choices, "needs_quantising", lambda *_: True)
     grams = spy(monkeypatch, block_weights, "gram_of")
     model = fitted(validation=validation)
     assert {len(arguments[1]) for arguments, _ in grams} == {18}
-    assert model.branches_[0].heads[0].quantised_
+    assert model.summary_["memory_choices"] == {"solver": "sgd", "quantised": True}
     assert model.summary_["n_validation_images"] == (12 if validation else 42)
     assert model.summary_["validation_score"] == model.score(NEW_IMAGES, NEW_LABELS) == 1
 
@@ -97,3 +97,15 @@ def test_weighted_and_stacked_blocks_read_like_the_matrix():
     matrix, rows = np.block([[0.6 * b, 0.8 * a], [0.8 * b, 0.6 * a]]), np.array([7, 0, 4, 5])
     for columns in (slice(None), slice(0, 3), slice(2, 5), slice(3, 99)):
         assert_allclose(StackedRows(parts).read(rows, columns), matrix[rows, columns], rtol=1e-6)
+
+
+def test_samples_that_the_budget_cuts_down_are_in_the_summary_cached_or_not(monkeypatch, tmp_path):
+    settings = TINY | TINY_FISHNET | {"arch": "fishnet", "folds": 2}
+    ample = fk.ImageClassifier(settings=settings).fit(IMAGES, LABELS)
+    assert ample.summary_["memory_choices"] == {"solver": "dual", "quantised": False}
+    monkeypatch.setattr(memory_choices, "current", lambda: Run(jobs=1, memory=51_200))
+    for _ in range(2):
+        model = fk.ImageClassifier(settings=settings, cache=tmp_path).fit(IMAGES, LABELS)
+        # √(0.3·51,200 / 4 / 5), √(51,200 / 8 / 4) and 51,200 / 8 / (16·4)
+        limits = {"weights": 27, "directions": 40, "stacks": 100}
+        assert model.summary_["memory_choices"] == {"solver": "dual", "quantised": False} | limits

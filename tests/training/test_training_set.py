@@ -6,12 +6,12 @@ from numpy.testing import assert_array_equal
 
 import fisherkit as fk
 from fisherkit.datasets import splits
-from fisherkit.training import augmentation
+from fisherkit.training import augmentation, build_set
 from tests.spies import narrow_pursuit
-from tests.synthetic import TINY, TINY_FISHNET, TINY_NETWORK, textures
+from tests.synthetic import TINY, TINY_FISHNET, TINY_MLP, textures
 
 IMAGES, LABELS = textures(8)
-SMALL = TINY | TINY_NETWORK | TINY_FISHNET | {"random_features": 32}
+SMALL = TINY | TINY_MLP | TINY_FISHNET | {"random_features": 32}
 
 
 def classifier(**settings):
@@ -39,7 +39,7 @@ def test_groups_stay_on_one_side_of_every_split(monkeypatch, settings, validatio
 
         return checked
 
-    for module in (splits, training_set, augmentation):
+    for module in (splits, build_set, augmentation):
         for name in {"make_folds", "hold_out"} & set(vars(module)):
             monkeypatch.setattr(module, name, checking(getattr(module, name)))
     narrow_pursuit(monkeypatch)
@@ -125,3 +125,18 @@ def test_class_whose_images_are_all_unreadable_is_left_out(caplog):
     assert "are left out: arches" in caplog.text
     with pytest.raises(fk.InputError, match="one class"):
         classifier().fit([IMAGES[0], "absent.png"], ["a", "b"])
+
+
+@pytest.mark.parametrize("head", ["svm", "mlp", "rbf"])
+def test_sample_weights_settle_conflicting_labels(head):
+    twins, labels = textures(8, seed=1)
+    images, both = [*IMAGES, *twins], [*LABELS, *np.roll(labels, 1)]
+    for weights, expected in (([1, 1e-3], LABELS), ([1e-3, 1], np.roll(LABELS, 1))):
+        model = classifier(head=head, C=1.0).fit(images, both, sample_weight=np.repeat(weights, 24))
+        assert np.mean(model.predict(textures(8, seed=2)[0]) == np.array(expected)) > 0.9
+
+
+def test_an_image_of_weight_zero_is_left_out():
+    weighted = classifier().fit(IMAGES, LABELS, sample_weight=np.arange(24) < 18)
+    expected = classifier().fit(IMAGES[:18], LABELS[:18]).predict_proba(IMAGES)
+    assert_array_equal(weighted.predict_proba(IMAGES), expected)

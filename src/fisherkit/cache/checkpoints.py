@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 from fisherkit.cache.keys import cache_key
 from fisherkit.errors import InputError
 from fisherkit.runtime.context import current
+from fisherkit.runtime.memory_choices import record_limits, recording_limits
 from fisherkit.runtime.progress import notice_once
 from fisherkit.storage.atomic import make_folder, remove_abandoned
 from fisherkit.storage.objects import load_object, save_object
@@ -48,9 +49,10 @@ class Checkpoint(Generic[Value]):
 
 def remember(key_parts: tuple[Any, ...], compute: Callable[[], Value]) -> Value:
     """The cached value for `key_parts`, or else `compute()`, which is then cached."""
-    checkpoint: Checkpoint[Value] = Checkpoint(key_parts)
-    value = checkpoint.load()
-    if value is None:
-        value = compute()
-        checkpoint.save(value)
-    return value
+    checkpoint: Checkpoint[tuple[Value, dict[str, int]]] = Checkpoint(key_parts)
+    if (kept := checkpoint.load()) is None:
+        with recording_limits() as limits:
+            kept = compute(), limits
+        checkpoint.save(kept)
+    record_limits(kept[1])  # so that the summary does not depend on the cache
+    return kept[0]

@@ -9,7 +9,7 @@ import numpy as np
 
 from fisherkit.arrays import Array, IntArray
 from fisherkit.errors import InputError
-from fisherkit.runtime.context import current_run
+from fisherkit.runtime.context import current
 from fisherkit.storage.tensors import DamagedFileError, TensorFile, write_tensors
 
 DIGEST_BYTES = 16
@@ -47,7 +47,7 @@ class DiskShard:
         tensors = {"digests": digests.view(np.uint8).reshape(-1, DIGEST_BYTES), "vectors": vectors}
         write_tensors(path, {"width": vectors.shape[1]}, tensors)
         shard, _ = cls.open(path, vectors.shape[1])
-        current_run().verified_files.add(shard._identity())
+        current().verified_files.add(shard._identity())
         return shard
 
     @classmethod
@@ -61,7 +61,7 @@ class DiskShard:
 
     def verify(self) -> None:
         """Raise an InputError unless the file is sound. It is read through once in a run."""
-        verified = current_run().verified_files
+        verified = current().verified_files
         identity = self._identity()
         if identity not in verified:
             TensorFile(self.path).verify()

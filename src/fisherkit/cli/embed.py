@@ -21,7 +21,7 @@ def embed(
     """Write a layer's unit-length vector for each image."""
     import numpy as np
 
-    from fisherkit.linalg.rows import allocate, release
+    from fisherkit.linalg.allocation import allocate, release
     from fisherkit.runtime.budget import require_disk
     from fisherkit.storage.archive import write_vectors
 

@@ -52,14 +52,14 @@ class RunOptions:
 
     def __post_init__(self) -> None:
         if self.device is not None:  # refuse it before any work
-            from fisherkit.pipeline.devices import open_device
+            from fisherkit.runtime.accelerator import open_device
 
             open_device(self.device)
 
     def apply(self) -> AbstractContextManager[Any]:
-        from fisherkit.pipeline.devices import running
+        from fisherkit.runtime.context import using
 
-        return running(**dataclasses.asdict(self), progress=True)
+        return using(self.jobs, self.memory, self.cache, self.scheduler, self.device, True)
 
 
 @dataclass(frozen=True)

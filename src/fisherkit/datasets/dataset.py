@@ -42,12 +42,11 @@ _STAND_INS = {"train": ("train", "trainval"), "val": ("val", "test"), "test": ("
 class Dataset:
     """Samples with their labels.
 
-    Attributes
-    ----------
-    samples : n samples.
-    labels : n strings, or n frozensets of strings if `multilabel`.
-    groups : (n,) strings, or None.
-    difficult : n frozensets of the labels that are neither present nor absent, or None.
+    Attributes:
+        samples: N samples.
+        labels: N strings, or n frozensets of strings if `multilabel`.
+        groups: (n,) strings, or None.
+        difficult: N frozensets of the labels that are neither present nor absent, or None.
     """
 
     samples: list[Sample]

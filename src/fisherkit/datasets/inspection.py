@@ -42,12 +42,11 @@ class Unreadable:
 class PartSummary:
     """The contents of one part.
 
-    Attributes
-    ----------
-    class_counts : listed samples of each class of any part, so 0 where this part lacks it.
-    smallest, median, largest : the shapes of the readable samples at these ranks by area,
-        as (height, width, bands), or (descriptors, dimensions) for bags; None if there are none.
-    formats : readable samples of each kind, such as "3-band uint8".
+    Attributes:
+        class_counts: Listed samples of each class of any part, so 0 where this part lacks it.
+        smallest, median, largest: The shapes of the readable samples at these ranks by area, as
+            (height, width, bands), or (descriptors, dimensions) for bags; None if there are none.
+        formats: Readable samples of each kind, such as "3-band uint8".
     """
 
     n_samples: int
@@ -64,12 +63,11 @@ class PartSummary:
 class Inspection:
     """All findings; `dataclasses.asdict` makes them ready for JSON.
 
-    Attributes
-    ----------
-    duplicates : every set of samples with the same decoded values.
-    conflicting : those sets whose labels differ.
-    across_parts : those sets that reach into several parts.
-    groups_across_parts : the parts of each group that is in several.
+    Attributes:
+        duplicates: Every set of samples with the same decoded values.
+        conflicting: Those sets whose labels differ.
+        across_parts: Those sets that reach into several parts.
+        groups_across_parts: The parts of each group that is in several.
     """
 
     parts: dict[str, PartSummary]

@@ -20,11 +20,10 @@ _LABEL_COLLECTIONS = (Set, list, tuple, np.ndarray)
 class Targets:
     """The labels of n samples over C classes.
 
-    Attributes
-    ----------
-    classes : (C,) array of class names.
-    matrix : (n, C) int8; 1 is positive, 0 negative and -1 neither (PASCAL VOC's "difficult").
-    multilabel : whether a sample may have any number of labels.
+    Attributes:
+        classes: (C,) array of class names.
+        matrix: (n, C) int8; 1 is positive, 0 negative and -1 neither (PASCAL VOC's "difficult").
+        multilabel: Whether a sample may have any number of labels.
     """
 
     classes: Array

@@ -129,6 +129,11 @@ class FisherChannel(Estimator):
         extra = {f"{self.name}/pyramid": pyramid.N_REGIONS * width} if self.pyramid else {}
         return {self.name: width, **extra}
 
+    def planned_width(self, n_values: int | None) -> int:
+        """The most that the `blocks` will add up to, for descriptors of `n_values` if known."""
+        dimensions = min(filter(None, (self.dimensions, n_values))) + 3 * self.position
+        return 2 * self.n_components * dimensions * (1 + pyramid.N_REGIONS * self.pyramid)
+
     def keeping(self, blocks: Collection[str]) -> Self:
         kept = copy.copy(self)
         kept.pyramid = self.pyramid and f"{self.name}/pyramid" in blocks

@@ -40,9 +40,3 @@ def intra_normalise(vectors: FloatArray, n_components: int) -> FloatArray:
     totals = (squares * gains).sum(axis=1, keepdims=True)
     gains = np.sqrt(gains / np.where(totals > 0, totals, 1))
     return (blocks * gains[..., None]).reshape(vectors.shape)
-
-
-def unit_rows(vectors: FloatArray) -> FloatArray:
-    """Each row of (n, d) at unit length. A zero row stays zero."""
-    norms = np.sqrt(np.einsum("nd,nd->n", vectors, vectors))[:, None]
-    return vectors / np.where(norms > 0, norms, 1)

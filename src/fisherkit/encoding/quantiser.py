@@ -11,7 +11,8 @@ from fisherkit.arguments import check_count, generator_of
 from fisherkit.arrays import Array, FloatArray, IntArray
 from fisherkit.base import Transformer
 from fisherkit.errors import InputError
-from fisherkit.linalg.rows import allocate, as_rows, release, spans
+from fisherkit.linalg.allocation import allocate, release
+from fisherkit.linalg.rows import as_rows, spans
 from fisherkit.runtime.budget import require_memory
 from fisherkit.runtime.context import current
 from fisherkit.runtime.executors import thread_map
@@ -29,14 +30,12 @@ _ROWS_BETWEEN_RELEASES = 64  # the system maps many neighbouring pages with each
 class ProductQuantiser(Transformer):
     """Replaces each run of `dimensions_per_byte` columns by the nearest of 256 centroids.
 
-    Parameters
-    ----------
-    dimensions_per_byte : the columns of one part. The last part may have fewer.
-    random_state : the seed of the sample, of at most 5,120 rows, on which k-means runs.
+    Args:
+        dimensions_per_byte: The columns of one part. The last part may have fewer.
+        random_state: The seed of the sample, of at most 5,120 rows, on which k-means runs.
 
-    Attributes
-    ----------
-    codebooks_ : (parts, 256, dimensions_per_byte) float32.
+    Attributes:
+        codebooks_: (parts, 256, dimensions_per_byte) float32.
     """
 
     def __init__(self, dimensions_per_byte: int = 8, random_state: int | None = 0) -> None:

@@ -8,23 +8,21 @@ import numpy as np
 from fisherkit.arguments import check_count, check_non_negative, generator_of
 from fisherkit.arrays import FloatArray, IntArray, Rows
 from fisherkit.base import Transformer
+from fisherkit.linalg.allocation import allocate, release
 from fisherkit.linalg.eigensolver import eigenvectors_in_place
-from fisherkit.linalg.products import gram as gram_matrix
-from fisherkit.linalg.products import matmul
+from fisherkit.linalg.gram import as_gram, combine_rows, gram_of
 from fisherkit.linalg.rows import (
     CentredRows,
     RowSubset,
-    allocate,
     as_float32,
-    as_gram,
     as_rows,
-    combine_rows,
-    gram_of,
+    map_batches,
     mean_of,
-    release,
     row_batches,
     spans,
+    unit_rows,
 )
+from fisherkit.runtime import memory_choices
 from fisherkit.runtime.budget import require_memory
 from fisherkit.runtime.context import current, using
 from fisherkit.runtime.executors import thread_map
@@ -33,7 +31,6 @@ from fisherkit.runtime.progress import notice_once, track
 DEFAULT_SHRINKAGE = 1.0
 
 _EIGENSOLVER_BYTES = 12  # for each entry: the matrix, and a workspace of twice its size
-_EIGENSOLVER_SHARE = 0.5
 _USUAL_SAMPLE = 10_000  # the eigensolver's time grows with the cube of this
 _SAMPLES_PER_COMPONENT = 2.5
 _TILE_ROWS, _TILE_COLUMNS, _TILE_COMPONENTS = 1024, 4096, 256
@@ -44,21 +41,19 @@ class Whitening(Transformer):
 
     Each coordinate is divided by (variance + shrinkage · mean kept variance)^(strength / 2).
 
-    Parameters
-    ----------
-    n_components : the most axes to keep. There are fewer if the rank of the data is lower.
-    strength : 0 is plain PCA, and 1 is whitening.
-    shrinkage : keeps the weakest axes, which are mostly noise, from being blown up.
-    max_samples : the most rows to learn from. By default the larger of 10,000 and
-        2.5 · `n_components`, or fewer if the memory budget is too small for those.
-    random_state : the seed of that sample.
+    Args:
+        n_components: The most axes to keep. There are fewer if the rank of the data is lower.
+        strength: 0 is plain PCA, and 1 is whitening.
+        shrinkage: Keeps the weakest axes, which are mostly noise, from being blown up.
+        max_samples: The most rows to learn from. By default the larger of 10,000 and 2.5 ·
+            `n_components`, or fewer if the memory budget is too small for those.
+        random_state: The seed of that sample.
 
-    Attributes
-    ----------
-    mean_ : (d,) float32.
-    components_ : (m, d) float16, the axes divided as above.
-    scale_ : a factor taken out of `components_`; 1 unless they would leave float16's range.
-    explained_variance_ : (m,) the variance along each axis, largest first.
+    Attributes:
+        mean_: (d,) float32.
+        components_: (m, d) float16, the axes divided as above.
+        scale_: A factor taken out of `components_`; 1 unless they would leave float16's range.
+        explained_variance_: (m,) the variance along each axis, largest first.
     """
 
     def __init__(
@@ -77,7 +72,9 @@ class Whitening(Transformer):
 
     def fit(self, X: Any, y: Any = None, *, gram: FloatArray | None = None) -> Self:
         """Learn from the rows of `X` (n, d). `gram` (n, n) spares computing `X @ X.T`."""
-        _check_parameters(self.n_components, self.strength, self.shrinkage)
+        check_count("n_components", self.n_components)
+        check_non_negative("strength", self.strength)
+        check_non_negative("shrinkage", self.shrinkage)
         rows = as_rows(X)
         n, d = rows.shape
         gram = None if gram is None else as_gram(gram, n)
@@ -109,20 +106,20 @@ class Whitening(Transformer):
         rows = CentredRows(as_rows(X, fitted=self), self.mean_)
         if (accelerator := current().accelerator) is not None:
             return accelerator.project(rows, self.components_) * np.float32(self.scale_)
-        n, d = rows.shape
-        projected = np.zeros((n, len(self.components_)), np.float32)
-        with track("Whitening", n) as advance:
-            for span in spans(n, _TILE_ROWS):
-                for columns in spans(d, _TILE_COLUMNS):
-                    strip = rows.read(np.arange(span.start, span.stop), columns)
-                    self._add_projection(strip, columns, projected[span])
-                advance(span.stop - span.start)
-        projected *= self.scale_
-        return projected
+        with track("Whitening", rows.shape[0]) as advance:
+
+            def project(batch: IntArray) -> FloatArray:
+                projected = np.zeros((len(batch), len(self.components_)), np.float32)
+                for columns in spans(rows.shape[1], _TILE_COLUMNS):
+                    self._add_projection(rows.read(batch, columns), columns, projected)
+                advance(len(batch))
+                return projected * np.float32(self.scale_)
+
+            return map_batches(project, rows.shape[0], _TILE_ROWS)
 
     def transform(self, X: Any) -> FloatArray:
         """The whitened float32 rows (n, m), of unit length. A row at the mean gives zeros."""
-        return _unit_length(self.project(X))
+        return unit_rows(self.project(X), np.float64)
 
     def _add_projection(self, strip: FloatArray, columns: slice, out: FloatArray) -> None:
         def add(axes: slice) -> None:
@@ -136,44 +133,12 @@ class Whitening(Transformer):
             check_count("max_samples", self.max_samples)
             return min(n, self.max_samples)
         wanted = min(n, max(_USUAL_SAMPLE, int(_SAMPLES_PER_COMPONENT * self.n_components)))
-        affordable = math.isqrt(int(_EIGENSOLVER_SHARE * current().memory / _EIGENSOLVER_BYTES))
-        if min(wanted, d) <= affordable:
-            return wanted
-        notice_once(
-            f"The memory budget limits the whitening's sample to {affordable:,} vectors, "
-            f"from {wanted:,}."
-        )
-        return affordable
-
-
-def whitening_from_gram(
-    gram: FloatArray,
-    training: IntArray,
-    n_components: int = 4096,
-    strength: float = 1.0,
-    shrinkage: float = DEFAULT_SHRINKAGE,
-) -> FloatArray:
-    """(n, m) all rows as transformed by a `Whitening` of the `training` rows, from `gram` alone."""
-    _check_parameters(n_components, strength, shrinkage)
-    gram = as_gram(gram, len(gram))
-    training = np.arange(len(gram))[training]
-    require_memory(_EIGENSOLVER_BYTES * len(training) ** 2, "whitening")
-    with using():
-        variances, mixes = _dual_axes(gram[np.ix_(training, training)], n_components)
-        mixes *= _gains(variances, strength, shrinkage).astype(np.float32)
-        column_means = mean_of(RowSubset(gram, training))[training]
-        projected = np.empty((len(gram), len(variances)), np.float32)
-        for batch in row_batches(*gram.shape):
-            products = gram[np.ix_(batch, training)] - column_means
-            products -= products.mean(axis=1, keepdims=True)
-            projected[batch] = matmul(products, mixes)
-    return _unit_length(projected)
-
-
-def _check_parameters(n_components: int, strength: float, shrinkage: float) -> None:
-    check_count("n_components", n_components)
-    check_non_negative("strength", strength)
-    check_non_negative("shrinkage", shrinkage)
+        if (size := memory_choices.rows_for_whitening(wanted, d)) < wanted:
+            notice_once(
+                f"The memory budget limits the whitening's sample to {size:,} vectors, "
+                f"from {wanted:,}."
+            )
+        return size
 
 
 def _primal_axes(centred: Rows, most: int) -> tuple[FloatArray, FloatArray]:
@@ -181,7 +146,7 @@ def _primal_axes(centred: Rows, most: int) -> tuple[FloatArray, FloatArray]:
     n, d = centred.shape
     scatter = np.zeros((d, d), np.float32)
     for batch in row_batches(n, d):
-        scatter += gram_matrix(centred.read(batch).T)
+        scatter += gram_of(centred.read(batch).T)
     eigenvalues, axes = _leading_eigenvectors(as_gram(scatter, d), most, noise=0.0)
     return eigenvalues / n, axes
 
@@ -231,9 +196,3 @@ def _in_half_range(gains: FloatArray) -> tuple[FloatArray, float]:
     largest = float(gains.max())
     scale = 1.0 if gains.min() >= 1 and largest <= 2**15 else 2.0 ** (math.frexp(largest)[1] - 15)
     return (gains / scale).astype(np.float32), scale
-
-
-def _unit_length(rows: FloatArray) -> FloatArray:
-    lengths = np.sqrt(np.einsum("nd,nd->n", rows, rows, dtype=np.float64))
-    rows /= np.where(lengths > 0, lengths, 1).astype(np.float32)[:, None]
-    return rows

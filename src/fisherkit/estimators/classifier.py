@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
-from numbers import Real
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -16,7 +15,9 @@ from fisherkit.estimators.image_model import ImageModel, as_model
 from fisherkit.images.samples import Sample, as_samples
 from fisherkit.pipeline.embedding import frozen_extractor
 from fisherkit.pipeline.extractor import Extractor
-from fisherkit.pipeline.features import Skipped, stream_features
+from fisherkit.pipeline.features import stream_features
+from fisherkit.pipeline.skipping import Skipped
+from fisherkit.runtime.memory_choices import recording_limits
 
 if TYPE_CHECKING:
     from fisherkit.settings import Settings
@@ -132,55 +133,39 @@ class ImageClassifier(ImageModel, Classifier):
         *,
         masks: Any = None,
         validation: tuple[Any, ...] | float | None = None,
+        sample_weight: Any = None,
     ) -> Self:
         """Learn from images and their labels: one each, a set each, or a 0/1 matrix.
 
-        Options are chosen by cross-validation that keeps each of `groups` (n,) together. Instead,
-        `validation` may be the share of images to hold out, or others: (X, y), (X, y, masks) or
-        (X, y, masks, groups).
+        Args:
+            groups: (n,). Options are chosen by cross-validation that keeps each group together.
+            validation: In its place, the share of images to hold out, or other images: (X, y),
+                (X, y, masks) or (X, y, masks, groups).
+            sample_weight: (n,), how much each image counts in the head's loss. An image of weight
+                0 is left out; the others count equally in validation.
         """
         # Training needs libraries that are slow to import, and predicting does not.
         from fisherkit.training import leaks
-        from fisherkit.training.finetuning import finetuning_settings, train_finetuned
+        from fisherkit.training.build_set import build_training_set
+        from fisherkit.training.finetuning import finetuning_settings
+        from fisherkit.training.labelled import Labelled, as_validation
         from fisherkit.training.train import train
-        from fisherkit.training.training_set import Labelled, prepare
 
-        settings = self._resolve_settings()
-        groups = None if groups is None else np.asarray(groups)
-        training = Labelled(as_samples(X, masks), as_targets(y), groups)
-        held: Labelled | float | None = None
-        if isinstance(validation, tuple | list) and len(validation) in (2, 3, 4):
-            images, labels, *optional = validation
-            own_masks, own_groups = [*optional, None, None][:2]
-            own_groups = None if own_groups is None else np.asarray(own_groups)
-            held = Labelled(as_samples(images, own_masks), as_targets(labels), own_groups)
-        elif isinstance(validation, Real) and 0 < float(validation) < 1:
-            held = float(validation)
-        elif validation is not None:
-            raise InputError(
-                f"validation is {validation!r:.60}. Give a share between 0 and 1, or a pair (X, y)."
-            )
-        skipped = Skipped(self.strict)
-        with self._running():
+        settings, skipped = self._resolve_settings(), Skipped(self.strict)
+        training, held = Labelled.of(X, y, masks, groups, sample_weight), as_validation(validation)
+        with self._using_own_options(), recording_limits() as limits:
             frozen, inherited, settings = self._frozen_layers(settings)
             settings = finetuning_settings(settings) if settings.finetune else settings
-            pixels = None
-            if frozen is not None and (inherited is None or len(inherited)):
-                others = held.samples if isinstance(held, Labelled) else None
-                digests = leaks.pixel_digests(frozen.preparer, others or training.samples)
-                leaks.notice_taught_layer(self.layer, inherited, digests)
-                pixels = None if others else digests
-            prepared = prepare(training, held, settings, frozen, skipped, pixels)
-            trained = (train_finetuned if settings.finetune else train)(prepared, settings)
-        skipped.report(len(prepared.samples) + skipped.count)
+            data = build_training_set(training, held, settings, skipped, frozen, inherited)
+            extractor, branches, calibration, layers, summary = train(data, settings)
+            skipped.report(len(data.samples) + skipped.count)
 
-        targets = prepared.data.targets
-        self.classes_, self.multilabel_ = targets.classes, targets.multilabel
-        self.extractor_, self.views_ = trained.extractor, prepared.test_views
-        self.branches_, self.calibration_ = trained.branches, trained.calibration
-        self.layers_, self.settings_ = trained.layers, settings.model_dump()
-        self.summary_ = trained.summary | {"n_skipped": skipped.count}
-        with self._running():
+            self.extractor_, self.branches_ = extractor, branches
+            self.calibration_, self.layers_ = calibration, layers
+            self.classes_, self.multilabel_ = data.targets.classes, data.targets.multilabel
+            self.views_, self.settings_ = list(data.test_views), settings.model_dump()
+            summary["memory_choices"] |= limits
+            self.summary_ = summary | {"n_skipped": skipped.count}
             self.taught_by_ = leaks.record_teachers(self, training.samples, inherited)
         return self
 
@@ -189,7 +174,7 @@ class ImageClassifier(ImageModel, Classifier):
         self._check_fitted()
         samples = as_samples(X, masks)
         probabilities = np.empty((len(samples), len(self.classes_)))
-        with self._running():
+        with self._using_own_options():
             for rows, batch in self._stream_probabilities(samples, strict=True):
                 probabilities[rows] = batch
         return probabilities
@@ -221,13 +206,13 @@ class ImageClassifier(ImageModel, Classifier):
         self, settings: "Settings"
     ) -> "tuple[Extractor | None, IntArray | None, Settings]":
         """The encoder's layer, if there is one, what it was `taught_by`, and the settings."""
-        from fisherkit.training.leaks import taught_by
+        from fisherkit.training.leaks import NOBODY, taught_by
         from fisherkit.training.unused_settings import inherit
 
         if self.encoder is None:
             if str(self.layer).lower() != "fv":
                 raise InputError(f"The layer {self.layer!r} is another model's. Give its encoder.")
-            return None, np.empty(0, np.uint64), settings
+            return None, NOBODY, settings
         if settings.arch == "fishnet" or settings.finetune:
             raise InputError("An encoder's layers stay frozen. Leave out fishnet and finetune.")
         source = as_model(self.encoder)

@@ -14,15 +14,10 @@ from fisherkit.images.samples import as_samples
 from fisherkit.pipeline.blocks import WeightedBlocks
 from fisherkit.pipeline.embedding import Embedding
 from fisherkit.pipeline.extractor import ORIGINAL
-from fisherkit.pipeline.features import Skipped, readable_rows, store_features
-from fisherkit.training.channels import (
-    choose_fitting_set,
-    fit_extractor,
-    n_fisher_layers,
-    usual_weights,
-)
-from fisherkit.training.requirements import check_needs
-from fisherkit.training.unused_settings import notice_idle_in_encoder
+from fisherkit.pipeline.features import store_features
+from fisherkit.pipeline.skipping import Skipped
+from fisherkit.training.channels import n_fisher_layers
+from fisherkit.training.unsupervised import fit_encoder
 
 _IMAGES_PER_OUTPUT = 4  # that the whitening learns from
 
@@ -77,29 +72,23 @@ class ImageEncoder(ImageModel, Transformer):
         settings, samples = self._resolve_settings(), as_samples(X, masks)
         if settings.arch == "fishnet" and n_fisher_layers(settings) > 1:
             raise InputError("Fisher layers learn from labels. Train a classifier to get them.")
-        with self._running():
-            fitting = choose_fitting_set(samples, settings)
-            notice_idle_in_encoder(settings, fitting.source.preparer, self.layer == "x0")
-            n_encoded = _IMAGES_PER_OUTPUT * settings.outputs * (self.layer == "x0")
-            check_needs(settings, fitting.source, min(len(samples), n_encoded), 0)
-            if self.layer == "fv":  # no later pass would name them
-                readable_rows(fitting.source, self.strict)
-            extractor = fit_extractor(fitting, settings)
-            weights = usual_weights(list(extractor.blocks), settings.colour_weight)
-            layers = {"fv": Embedding(weights)}
-            if self.layer == "x0":
+        with self._using_own_options():
+            n_whitened = _IMAGES_PER_OUTPUT * settings.outputs * (self.layer == "x0")
+            extractor, plain = fit_encoder(samples, settings, n_whitened, self.strict)
+            layers = {"fv": plain}
+            if n_whitened:
                 order = np.random.default_rng(settings.seed).permutation(len(samples))
-                rows = np.sort(order[: _IMAGES_PER_OUTPUT * settings.outputs])
-                skipped = Skipped(self.strict)
-                chosen = [samples[row] for row in rows]
-                features = store_features(extractor, chosen, [ORIGINAL], skipped)
-                skipped.report(len(rows))
+                chosen, skipped = (
+                    [samples[i] for i in np.sort(order[:n_whitened])],
+                    Skipped(self.strict),
+                )
+                (blocks,) = store_features(extractor, chosen, [ORIGINAL], skipped).views
+                skipped.report(len(chosen))
                 whitening = Whitening(
                     settings.outputs, settings.whitening, random_state=settings.seed
-                )
-                whitening.fit(WeightedBlocks(features.views[ORIGINAL], weights))
-                layers["x0"] = Embedding(weights, (whitening,))
-        self.extractor_, self.layers_ = extractor.keeping(weights), layers
+                ).fit(WeightedBlocks(blocks, plain.weights))
+                layers["x0"] = Embedding(plain.weights, (whitening,))
+        self.extractor_, self.layers_ = extractor, layers
         self.settings_ = settings.model_dump()
         return self
 

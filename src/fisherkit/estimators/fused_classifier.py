@@ -53,13 +53,13 @@ class FusedClassifier(Classifier):
                 f"There are {len(scores[0])} samples but {len(targets)} labels. Give one for each."
             )
         parts = [HeldOut(np.arange(len(targets)), each, targets) for each in scores]
-        fusion = fuse_scores(parts)
+        shares, factors, fused = fuse_scores(parts)
         self.classes_, self.multilabel_ = classes, targets.multilabel
-        self.weights_ = dict(zip(members, fusion.shares.tolist(), strict=True))
-        self.factors_ = dict(zip(members, fusion.factors, strict=True))
-        self.calibration_ = fusion.held_out.calibration
+        self.weights_ = dict(zip(members, shares.tolist(), strict=True))
+        self.factors_ = dict(zip(members, factors, strict=True))
+        self.calibration_ = fused.calibration
         self.scores_ = {name: part.score for name, part in zip(members, parts, strict=True)}
-        self.fused_score_ = fusion.held_out.score
+        self.fused_score_ = fused.score
         return self
 
     def predict_proba(self, X: Any) -> FloatArray:

@@ -12,11 +12,10 @@ from fisherkit.base import Estimator
 from fisherkit.errors import InputError
 from fisherkit.images.samples import Sample, as_samples
 from fisherkit.images.views import check_view
-from fisherkit.pipeline.devices import running
 from fisherkit.pipeline.embedding import Embedding
 from fisherkit.pipeline.extractor import ORIGINAL, Extractor
 from fisherkit.pipeline.features import stream_features
-from fisherkit.runtime.context import Runtime
+from fisherkit.runtime.context import Run, using
 from fisherkit.storage.objects import load_object
 
 if TYPE_CHECKING:
@@ -58,7 +57,7 @@ class ImageModel(Estimator):
         """
         samples, embedding = as_samples(X, masks), self._layer(layer)
         vectors = np.empty((len(samples), embedding.width(self.extractor_)), np.float32)
-        with self._running():
+        with self._using_own_options():
             for rows, batch in self._stream_layer(samples, layer, strict=True):
                 vectors[rows] = batch
         return vectors
@@ -93,8 +92,8 @@ class ImageModel(Estimator):
             check_view(view)
         return settings
 
-    def _running(self) -> AbstractContextManager[Runtime]:
-        return running(
+    def _using_own_options(self) -> AbstractContextManager[Run]:
+        return using(
             jobs=self.n_jobs,
             memory=self.memory,
             cache=self.cache,

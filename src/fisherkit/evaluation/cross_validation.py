@@ -20,11 +20,11 @@ from fisherkit.estimators.classifier import ImageClassifier
 from fisherkit.estimators.image_model import as_model
 from fisherkit.evaluation.outcomes import outcomes_of
 from fisherkit.evaluation.predictions import Predictions
-from fisherkit.images.preparer import ImagePreparer
 from fisherkit.metrics.classification import summarize
-from fisherkit.pipeline.features import readable_rows
 from fisherkit.pipeline.image_memory import check_image_memory
+from fisherkit.pipeline.skipping import readable_rows
 from fisherkit.runtime.context import using
+from fisherkit.training.channels import new_preparer
 from fisherkit.training.leaks import pixel_digests, with_copies
 
 if TYPE_CHECKING:
@@ -105,13 +105,7 @@ def cross_validate(classifier: ImageClassifier, dataset: Dataset, n_folds: int) 
 
 def _source(classifier: ImageClassifier, dataset: Dataset, settings: "Settings") -> SceneSource:
     if classifier.encoder is None:
-        preparer = ImagePreparer(
-            settings.max_pixels,
-            settings.min_side,
-            settings.bands,
-            draft=True,
-            band_axis=settings.band_axis,
-        )
+        preparer = new_preparer(settings.model_copy(update={"draft": True}))
         check_image_memory(preparer, dataset.samples)
         preparer.fit(dataset.samples)
     else:

@@ -1,26 +1,11 @@
 """How answers change with their confidence: reliability, coverage, and precision with recall."""
 
-from typing import NamedTuple
-
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fisherkit.arrays import FloatArray, IntArray
+from fisherkit.arrays import FloatArray
 from fisherkit.evaluation.outcomes import Outcomes
-
-_BINS = 15  # as in the calibration error
-
-
-class Reliability(NamedTuple):
-    """For each bin that holds any: its answers, their mean probability and the share right."""
-
-    counts: IntArray
-    probabilities: FloatArray
-    accuracies: FloatArray
-
-    @property
-    def error(self) -> float:
-        return float(np.average(abs(self.probabilities - self.accuracies), weights=self.counts))
+from fisherkit.metrics.classification import Reliability
 
 
 def reliability(outcomes: Outcomes) -> Reliability:
@@ -30,11 +15,7 @@ def reliability(outcomes: Outcomes) -> Reliability:
         counted = outcomes.is_positive | outcomes.is_negative
         counted[:, outcomes.n_known :] = False
         stated, is_true = outcomes.probabilities[counted], outcomes.is_positive[counted]
-    bins = np.clip(np.ceil(stated * _BINS).astype(np.intp) - 1, 0, _BINS - 1)
-    _, bins, counts = np.unique(bins, return_inverse=True, return_counts=True)
-    return Reliability(
-        counts, np.bincount(bins, stated) / counts, np.bincount(bins, is_true) / counts
-    )
+    return Reliability.of(stated, is_true)
 
 
 def coverage(outcomes: Outcomes, thresholds: ArrayLike) -> tuple[FloatArray, FloatArray]:

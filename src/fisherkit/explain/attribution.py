@@ -12,12 +12,12 @@ from fisherkit.estimators.classifier import ImageClassifier
 from fisherkit.explain.heat_map import heat_map
 from fisherkit.explain.linearisation import pull_back, pull_back_embedding
 from fisherkit.explain.patch_shares import Shares, fisher_shares, occlusion_shares
-from fisherkit.fishnet.channel import FisherNetworkChannel
+from fisherkit.fishnet.channel import FishnetChannel
 from fisherkit.images.samples import Bag, Picture, Sample
 from fisherkit.images.views import apply_view
-from fisherkit.pipeline.blocks import Block, Blocks, WeightedBlocks, Weights
+from fisherkit.pipeline.blocks import Blocks, WeightedBlocks, Weights
 from fisherkit.pipeline.branch import Branch
-from fisherkit.pipeline.embedding import FrozenChannel
+from fisherkit.pipeline.embedding import FrozenChannel, apply_stages
 from fisherkit.pipeline.extractor import Extractor
 from fisherkit.pipeline.image_memory import check_image_memory
 from fisherkit.runtime.context import using
@@ -73,7 +73,7 @@ def attribute(classifier: ImageClassifier, sample: Sample, column: int) -> Attri
         for channel, vectors, on_blocks in _lowest_channels(extractor, blocks, scene, weights):
             for name, own in on_blocks.items():
                 totals[name] = float(_vector(vectors, {name: 1})[0] @ own)
-            if isinstance(channel, FisherChannel | FisherNetworkChannel):
+            if isinstance(channel, FisherChannel | FishnetChannel):
                 shares += fisher_shares(channel, scene, on_blocks)
             else:
                 shares.append(occlusion_shares(channel, scene, on_blocks[channel.name]))
@@ -81,12 +81,7 @@ def attribute(classifier: ImageClassifier, sample: Sample, column: int) -> Attri
 
 
 def _encode(extractor: Extractor, scene: Scene) -> Blocks:
-    vectors = [channel.encode([scene]) for channel in extractor.channels]
-    return {
-        name: Block(vector, columns)
-        for number, vector in enumerate(vectors)
-        for name, columns in extractor.columns(number).items()
-    }
+    return extractor.as_blocks(channel.encode([scene]) for channel in extractor.channels)
 
 
 def _vector(blocks: Blocks, weights: Weights) -> FloatArray:
@@ -95,7 +90,7 @@ def _vector(blocks: Blocks, weights: Weights) -> FloatArray:
 
 def _branch_weights(branch: Branch, blocks: Blocks, chosen: FloatArray) -> dict[str, FloatArray]:
     vector = _vector(blocks, branch.weights)
-    reduced = vector if branch.reduction is None else branch.reduction.transform(vector)
+    reduced = apply_stages([branch.reduction], vector)
     weights = np.mean([pull_back(head, reduced, chosen) for head in branch.heads], axis=0)
     if branch.reduction is not None:
         weights = pull_back(branch.reduction, vector, weights)

@@ -18,8 +18,9 @@ from fisherkit.heads.linear import LinearSVM
 from fisherkit.heads.mlp import MLP
 from fisherkit.heads.random_features import RandomFeatures
 from fisherkit.heads.reduction import SupervisedReduction
-from fisherkit.linalg.rows import FloatRows, combine_rows
-from fisherkit.pipeline.branch import KernelHead
+from fisherkit.linalg.gram import combine_rows
+from fisherkit.linalg.rows import FloatRows
+from fisherkit.pipeline.branch import RandomFeatureHead
 from fisherkit.pipeline.embedding import HiddenLayer, Stage
 
 
@@ -43,8 +44,8 @@ def _linear(svm: LinearSVM, x: FloatArray, weights: FloatArray) -> FloatArray:
 
 
 @pull_back.register
-def _network(network: MLP, x: FloatArray, weights: FloatArray) -> FloatArray:
-    return _through_layers(network, len(network.weights_), x, weights)
+def _mlp(mlp: MLP, x: FloatArray, weights: FloatArray) -> FloatArray:
+    return _through_layers(mlp, len(mlp.weights_), x, weights)
 
 
 @pull_back.register
@@ -73,7 +74,7 @@ def _supervised(reduction: SupervisedReduction, x: FloatArray, weights: FloatArr
 
 
 @pull_back.register
-def _kernel_head(head: KernelHead, x: FloatArray, weights: FloatArray) -> FloatArray:
+def _random_feature_head(head: RandomFeatureHead, x: FloatArray, weights: FloatArray) -> FloatArray:
     return pull_back(head.features, x, pull_back(head.svm, head.features.transform(x), weights))
 
 
@@ -88,9 +89,9 @@ def _random_features(features: RandomFeatures, x: FloatArray, weights: FloatArra
     return (weights * slopes * (2 / z.shape[1]) ** 0.5) @ features.weights_.T
 
 
-def _through_layers(network: MLP, depth: int, x: FloatArray, weights: FloatArray) -> FloatArray:
-    matrices = network.weights_[:depth]
-    values = backpropagation.forward(matrices, network.biases_[:depth], x)
+def _through_layers(mlp: MLP, depth: int, x: FloatArray, weights: FloatArray) -> FloatArray:
+    matrices = mlp.weights_[:depth]
+    values = backpropagation.forward(matrices, mlp.biases_[:depth], x)
     return backpropagation.backward(matrices, values, weights)[0] @ matrices[0].T
 
 

@@ -15,7 +15,7 @@ from fisherkit.descriptors.scenes import Scene
 from fisherkit.encoding import pyramid
 from fisherkit.encoding.channel import Channel, FisherChannel
 from fisherkit.encoding.mixture import Mixture, Statistics
-from fisherkit.fishnet.channel import FisherNetworkChannel
+from fisherkit.fishnet.channel import FishnetChannel
 from fisherkit.linalg.rows import spans
 from fisherkit.runtime.executors import thread_map
 
@@ -61,7 +61,7 @@ class _Placed(NamedTuple):
 
 
 def fisher_shares(
-    channel: FisherChannel | FisherNetworkChannel, scene: Scene, weights: Mapping[str, FloatArray]
+    channel: FisherChannel | FishnetChannel, scene: Scene, weights: Mapping[str, FloatArray]
 ) -> Iterator[Shares]:
     """For each block that has `weights` (width,), shares that add up to its dot product."""
     first = channel if isinstance(channel, FisherChannel) else channel.first

@@ -31,13 +31,12 @@ from fisherkit.encoding.projection import Projection
 from fisherkit.errors import InputError
 from fisherkit.fishnet.directions import METHODS, cross_fit_directions
 from fisherkit.fishnet.layer import FisherLayer, as_blocks
-from fisherkit.linalg.rows import allocate, release
+from fisherkit.linalg.allocation import allocate, release
+from fisherkit.runtime import memory_choices
 from fisherkit.runtime.budget import require_memory
-from fisherkit.runtime.context import current, using
+from fisherkit.runtime.context import using
 
 _MOST_SAMPLES = 20_000  # the Gram matrix's time grows with the square of this
-_GRAM_SHARE = 0.125  # of the memory budget
-_STACKS_SHARE = 0.125
 _SAMPLES_FOR_MIXTURE = 1000
 _ROWS_FOR_PROJECTION = 50_000
 _SAMPLES_FOR_SPREADS, _ROWS_FOR_SPREADS = 200, 10_000
@@ -45,10 +44,8 @@ _SAMPLES_FOR_SPREADS, _ROWS_FOR_SPREADS = 200, 10_000
 # the image, and serve all scales.
 _POSITION_WEIGHTS = (6.0, 6.0, 0.3)
 
-_Labelled = tuple[SceneSource, Targets, IntArray]
 
-
-class FisherNetworkChannel(Estimator):
+class FishnetChannel(Estimator):
     """A fitted channel with Fisher layers on top, and a global Fisher vector off each.
 
     Args:
@@ -108,11 +105,11 @@ class FisherNetworkChannel(Estimator):
             )
         self.layers_: list[FisherLayer] = []
         self.mixtures_: list[Mixture] = []
-        labelled = source, targets, folds
+        source = replace(source, folds=folds)
         with using():
             for _ in range(self.n_layers - 1):
-                layer = self._balanced(self._fit_directions(labelled), labelled)
-                projection, mixture = self._fit_output(layer, labelled)
+                layer = self._balanced(self._fit_directions(source, targets), source, targets)
+                projection, mixture = self._fit_output(layer, source, targets)
                 self.layers_.append(replace(layer, projection=projection))
                 self.mixtures_.append(mixture)
         return self
@@ -153,10 +150,10 @@ class FisherNetworkChannel(Estimator):
     def _normalised(self, mixture: Mixture, statistics: Statistics) -> FloatArray:
         return self.first.normalised(mixture, statistics.counts, statistics.moments)[0]
 
-    def _top_features(self, scene: Scene, fold: int) -> Iterator[Patches]:
+    def _top_features(self, scene: Scene) -> Iterator[Patches]:
         for patches in self.first.patches(scene):
             for layer in self.layers_:
-                patches = layer.transform(patches, fold)
+                patches = layer.transform(patches, scene.fold)
             yield patches
 
     @property
@@ -170,18 +167,18 @@ class FisherNetworkChannel(Estimator):
     def _next_block(self) -> str:
         return self._block(len(self.layers_))
 
-    def _fit_directions(self, labelled: _Labelled) -> FisherLayer:
+    def _fit_directions(self, source: SceneSource, targets: Targets) -> FisherLayer:
         """The next layer, as far as its stacks."""
-        source, targets, folds = labelled
+        folds = np.asarray(source.folds)
         mixture, width = self._top_mixture, 2 * self._top_mixture.means.size
-        size = min(_MOST_SAMPLES, math.isqrt(int(_GRAM_SHARE * current().memory / 4)))
+        size = memory_choices.rows_for_directions(min(len(targets), _MOST_SAMPLES))
         rows = spread_subset(targets, size, self.random_state)
         n_copies = 2 * len({*folds.tolist(), -1})
         require_memory(4 * n_copies * self.n_scores * width, "the Fisher layer's projections")
         vectors = allocate((len(rows), width), np.float16, "the Fisher layer's training vectors")
         read: list[int] = []
         description = f"Supervising {self._next_block}"
-        for row, vector in source.map(_top_vector, (copy.copy(self), folds), description, rows):
+        for row, vector in source.map(_top_vector, copy.copy(self), description, rows):
             vectors[len(read)] = vector
             read.append(row)
             release(vectors)
@@ -196,15 +193,21 @@ class FisherNetworkChannel(Estimator):
             mixture, self.assignment, blocks, windows, self.stride, self.shared_root, weights
         )
 
-    def _balanced(self, layer: FisherLayer, labelled: _Labelled) -> FisherLayer:
+    def _balanced(self, layer: FisherLayer, source: SceneSource, targets: Targets) -> FisherLayer:
         """Directions of equal spread: principal ones would otherwise drown the supervised."""
-        stacks = self._sample_stacks(layer, labelled, _SAMPLES_FOR_SPREADS, _ROWS_FOR_SPREADS)
+        stacks = self._sample_stacks(
+            layer, source, targets, _SAMPLES_FOR_SPREADS, _ROWS_FOR_SPREADS
+        )
         spreads = stacks.descriptors.reshape(-1, self.n_scores).std(axis=0)
         return layer.scaled(1 / np.where(spreads > 0, spreads, 1))
 
-    def _fit_output(self, layer: FisherLayer, labelled: _Labelled) -> tuple[Projection, Mixture]:
+    def _fit_output(
+        self, layer: FisherLayer, source: SceneSource, targets: Targets
+    ) -> tuple[Projection, Mixture]:
         """The PCA of the layer's stacks, and the mixture of what it then gives."""
-        stacks = self._sample_stacks(layer, labelled, _SAMPLES_FOR_MIXTURE, self.n_descriptors)
+        stacks = self._sample_stacks(
+            layer, source, targets, _SAMPLES_FOR_MIXTURE, self.n_descriptors
+        )
         assert stacks.positions is not None
         step = math.ceil(len(stacks.descriptors) / _ROWS_FOR_PROJECTION)
         projection = Projection.fit(stacks.descriptors[::step], self.dimensions)
@@ -213,15 +216,19 @@ class FisherNetworkChannel(Estimator):
         del stacks
         n_components = affordable_components(self.n_components, len(features), self._next_block)
         mixture = fit_mixture(features, n_components, seed=self.random_state)
-        return projection, loosened(mixture, len(labelled[0]))
+        return projection, loosened(mixture, len(source))
 
     def _sample_stacks(
-        self, layer: FisherLayer, labelled: _Labelled, n_samples: int, n_stacks: int
+        self,
+        layer: FisherLayer,
+        source: SceneSource,
+        targets: Targets,
+        n_samples: int,
+        n_stacks: int,
     ) -> Patches:
-        source, targets, folds = labelled
         rows = spread_subset(targets, n_samples, self.random_state)
-        affordable = _STACKS_SHARE * current().memory / (16 * self.n_scores)
-        job = copy.copy(self), folds, layer, math.ceil(min(n_stacks, affordable) / len(rows))
+        n_stacks = memory_choices.stacks_for_mixture(n_stacks, self.n_scores)
+        job = copy.copy(self), layer, math.ceil(n_stacks / len(rows))
         name = self._next_block
         drawn = [each for _, each in source.map(_draw_stacks, job, f"Sampling {name}", rows)]
         if not any(len(patches.descriptors) for patches in drawn):
@@ -241,21 +248,17 @@ class FisherNetworkChannel(Estimator):
             check_count("Each of windows", window)
 
 
-def _top_vector(job: tuple[FisherNetworkChannel, IntArray], scene: Scene) -> FloatArray:
-    network, folds = job
-    mixture, chunks = network._top_mixture, network._top_features(scene, folds[scene.row])
+def _top_vector(fishnet: FishnetChannel, scene: Scene) -> FloatArray:
+    mixture, chunks = fishnet._top_mixture, fishnet._top_features(scene)
     sums = (
-        mixture.statistics(each.masked().descriptors, network.first.assignment) for each in chunks
+        mixture.statistics(each.masked().descriptors, fishnet.first.assignment) for each in chunks
     )
     counts, moments, _ = reduce(Statistics.plus, sums)
     # The root alone, without intra-normalisation: it is all that local vectors share.
     return signed_sqrt_l2(fisher_gradients(mixture, counts, moments))[0]
 
 
-def _draw_stacks(
-    job: tuple[FisherNetworkChannel, IntArray, FisherLayer, int], scene: Scene
-) -> Patches:
-    network, folds, layer, count = job
-    fold = folds[scene.row]
-    stacks = (layer.transform(each, fold) for each in network._top_features(scene, fold))
-    return draw_patches(stacks, count, np.random.default_rng([network.random_state, scene.row]))
+def _draw_stacks(job: tuple[FishnetChannel, FisherLayer, int], scene: Scene) -> Patches:
+    fishnet, layer, count = job
+    stacks = (layer.transform(each, scene.fold) for each in fishnet._top_features(scene))
+    return draw_patches(stacks, count, np.random.default_rng([fishnet.random_state, scene.row]))

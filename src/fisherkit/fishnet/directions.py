@@ -6,11 +6,11 @@ import numpy as np
 
 from fisherkit.arrays import Array, BoolArray, FloatArray, IntArray, Rows
 from fisherkit.datasets.targets import Targets
-from fisherkit.encoding.fisher import unit_rows
 from fisherkit.fishnet import wsabie
 from fisherkit.heads.dual import solve_dual
+from fisherkit.linalg.gram import combine_rows, gram_of
 from fisherkit.linalg.products import matmul
-from fisherkit.linalg.rows import CentredRows, combine_rows, gram_of, mean_of
+from fisherkit.linalg.rows import CentredRows, mean_of, unit_rows
 from fisherkit.runtime.context import using
 
 METHODS = ("scores", "wsabie")

@@ -10,9 +10,9 @@ import numpy as np
 
 from fisherkit.arrays import BoolArray, FloatArray, IntArray
 from fisherkit.datasets.targets import NEGATIVE, POSITIVE, Targets
-from fisherkit.encoding.fisher import unit_rows
 from fisherkit.heads.epochs import Epochs
 from fisherkit.linalg.products import matmul
+from fisherkit.linalg.rows import unit_rows
 
 _N_EPOCHS = 30
 _BATCH_SIZE = 64

@@ -25,10 +25,9 @@ class Calibration(Estimator):
     Single-label scores get one temperature and a softmax. Multi-label scores get a sigmoid for
     each class (Platt scaling), drawn toward one that is fitted to all classes.
 
-    Attributes
-    ----------
-    slopes_, offsets_ : (classes,) the log-odds are `scores * slopes_ + offsets_`.
-    thresholds_ : (classes,) the probability from which a label of multi-label data is given.
+    Attributes:
+        slopes_, offsets_: (classes,) the log-odds are `scores * slopes_ + offsets_`.
+        thresholds_: (classes,) the probability from which a label of multi-label data is given.
     """
 
     slopes_: FloatArray

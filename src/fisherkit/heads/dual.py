@@ -8,8 +8,8 @@ from fisherkit._kernels import native
 from fisherkit.arguments import check_choice
 from fisherkit.arrays import BoolArray, FloatArray, IntArray
 from fisherkit.datasets.targets import NEGATIVE, POSITIVE, Targets
+from fisherkit.linalg.gram import as_gram
 from fisherkit.linalg.products import matmul
-from fisherkit.linalg.rows import as_gram
 from fisherkit.runtime.context import using
 from fisherkit.runtime.progress import notice_once
 from fisherkit.runtime.threads import raise_if_stopped

@@ -16,47 +16,38 @@ from fisherkit.heads.dual import LOSSES, solve_dual
 from fisherkit.heads.epochs import TrainingCheckpoint, seed_of
 from fisherkit.heads.head import Head
 from fisherkit.heads.sgd import solve_sgd
+from fisherkit.linalg.gram import combine_rows, gram_of
 from fisherkit.linalg.products import matmul
-from fisherkit.linalg.rows import (
-    CentredRows,
-    as_rows,
-    combine_rows,
-    gram_of,
-    map_rows,
-    mean_of,
-)
-from fisherkit.runtime.context import current, using
+from fisherkit.linalg.rows import CentredRows, as_rows, map_rows, mean_of
+from fisherkit.runtime import memory_choices
+from fisherkit.runtime.context import using
 
-_GRAM_SHARE = 0.25
 _MOST_DUAL_ROWS = 20_000  # past this the Gram matrix takes far longer than the epochs of SGD
-_VECTORS_SHARE = 0.5
 
 
 def fits_dual(n: int) -> bool:
     """Whether `n` rows are at most 20,000, and their Gram matrix a quarter of the budget."""
-    return n <= _MOST_DUAL_ROWS and 4 * n * n <= _GRAM_SHARE * current().memory
+    return n <= _MOST_DUAL_ROWS and memory_choices.affords_dual_solver(n)
 
 
 class LinearSVM(Head):
     """One linear classifier for each class, which minimises ½|w|² + C · Σ weight · loss.
 
-    Parameters
-    ----------
-    C : the weight of the loss. The default suits rows of unit length.
-    loss : "hinge" or "logistic".
-    solver : "dual" works on the Gram matrix and "sgd" on mini-batches. "auto" takes the dual
-        where `fits_dual` says so, unless `quantise` is True.
-    class_weight : None, "balanced", or a mapping from class to weight.
-    quantise : whether SGD trains on product-quantised vectors. "auto" does so if, in float16,
-        they would take more than half the memory budget.
-    random_state : the seed of the order of rows, and of the quantiser.
+    Args:
+        C: The weight of the loss. The default suits rows of unit length.
+        loss: "hinge" or "logistic".
+        solver: "dual" works on the Gram matrix and "sgd" on mini-batches. "auto" takes the dual
+            where `fits_dual` says so, unless `quantise` is True.
+        class_weight: None, "balanced", or a mapping from class to weight.
+        quantise: Whether SGD trains on product-quantised vectors. "auto" does so if, in float16,
+            they would take more than half the memory budget.
+        random_state: The seed of the order of rows, and of the quantiser.
 
-    Attributes
-    ----------
-    coef_ : (classes, d) float32.
-    intercept_ : (classes,) float32, not penalised.
-    classes_ : (classes,).
-    solver_, quantised_ : what "auto" came to.
+    Attributes:
+        coef_: (classes, d) float32.
+        intercept_: (classes,) float32, not penalised.
+        classes_: (classes,).
+        solver_, quantised_: What "auto" came to.
     """
 
     def __init__(
@@ -134,7 +125,7 @@ class LinearSVM(Head):
             return "sgd", True
         if self.solver == "dual" or (self.solver == "auto" and (has_gram or fits_dual(n))):
             return "dual", False
-        return "sgd", self.quantise == "auto" and 2 * n * d > _VECTORS_SHARE * current().memory
+        return "sgd", self.quantise == "auto" and memory_choices.needs_quantising(n, d)
 
     def _fit_dual(
         self,

@@ -28,7 +28,6 @@ from fisherkit.linalg.rows import (
     map_rows,
     mean_of,
     sample_rows,
-    spans,
 )
 from fisherkit.metrics.precision import mean_average_precision
 from fisherkit.runtime.budget import require_memory
@@ -56,25 +55,23 @@ class MLP(Head):
     ends training. Rows are centred and scaled to a mean squared length of 1, so that the defaults
     suit any width and scale; `weights_` and `biases_` take that in and apply to rows as given.
 
-    Parameters
-    ----------
-    hidden : the width of each hidden layer; () gives a linear classifier.
-    dropout : the share of each layer's inputs that a step leaves out.
-    learning_rate : the first step size.
-    momentum, batch_size : those of SGD.
-    weight_decay : by default 1 / n, as from a fixed prior on the weights, and at most 0.001.
-    max_epochs : ends the search for a schedule; by default after 30 checks of the score.
-    class_weight : None, "balanced", or a mapping from class to weight.
-    schedule : the epoch at which each step size ends, such as another network's `schedule_`.
-    random_state : the seed of the first weights, the batches, dropout and the hold-out.
+    Args:
+        hidden: The width of each hidden layer; () gives a linear classifier.
+        dropout: The share of each layer's inputs that a step leaves out.
+        learning_rate: The first step size.
+        momentum, batch_size: Those of SGD.
+        weight_decay: By default 1 / n, as from a fixed prior on the weights, and at most 0.001.
+        max_epochs: Ends the search for a schedule; by default after 30 checks of the score.
+        class_weight: None, "balanced", or a mapping from class to weight.
+        schedule: The epoch at which each step size ends, such as another network's `schedule_`.
+        random_state: The seed of the first weights, the batches, dropout and the hold-out.
 
-    Attributes
-    ----------
-    weights_, biases_ : for each layer, (inputs, outputs) and (outputs,) in float32.
-    schedule_ : the epochs at which the step sizes ended.
-    history_ : lists "step", "epoch", "loss", "validation_score" and "learning_rate", with an
-        entry for each check. The score is accuracy or mAP, and NaN without validation data.
-    classes_ : (classes,).
+    Attributes:
+        weights_, biases_: For each layer, (inputs, outputs) and (outputs,) in float32.
+        schedule_: The epochs at which the step sizes ended.
+        history_: Lists "step", "epoch", "loss", "validation_score" and "learning_rate", with an
+            entry for each check. The score is accuracy or mAP, and NaN without validation data.
+        classes_: (classes,).
     """
 
     def __init__(
@@ -220,7 +217,7 @@ class MLP(Head):
     ) -> State:
         rows, targets = data
         widths = [rows.shape[1], *self.hidden, len(targets.classes)]
-        require_memory(8 * sum(a * b for a, b in pairwise(widths)), "training the network")
+        require_memory(training_bytes(widths), "training the network")
         epochs = Epochs(len(targets), self.batch_size, seed)
         schedule = Schedule(epochs.steps_per_epoch, self.max_epochs, ends)
         held_matrix = None if held_out is None else held_out[1].matrix
@@ -315,6 +312,11 @@ class MLP(Head):
         return loss
 
 
+def training_bytes(widths: Sequence[int]) -> int:
+    """The memory of training layers of these widths: the weights and their velocities."""
+    return 8 * sum(a * b for a, b in pairwise(widths))
+
+
 def _validation_set(validation: tuple[Any, Any], rows: Rows, targets: Targets) -> Labelled:
     held = labelled_rows(as_rows(validation[0]), as_targets(validation[1], targets.classes))
     if held[0].shape[1] != rows.shape[1]:
@@ -365,11 +367,8 @@ def _unscaled(state: State) -> tuple[list[FloatArray], list[FloatArray]]:
 def _outputs(weights: Sequence[FloatArray], biases: Sequence[FloatArray], rows: Rows) -> FloatArray:
     if (accelerator := current().accelerator) is not None:
         return accelerator.outputs(weights, biases, rows)
-    outputs = np.empty((rows.shape[0], len(biases[-1])), np.float32)
-    for span in spans(len(outputs), _ROWS_PER_PASS):
-        batch = rows.read(np.arange(span.start, span.stop))
-        outputs[span] = backpropagation.forward(weights, biases, batch)[-1]
-    return outputs
+    forward = partial(backpropagation.forward, weights, biases)
+    return map_rows(lambda batch: forward(batch)[-1], rows, _ROWS_PER_PASS)
 
 
 def _score(state: State, rows: Rows, targets: Targets) -> float:

@@ -16,17 +16,15 @@ from fisherkit.runtime.budget import require_memory
 class RandomFeatures(Transformer):
     """The explicit feature map of the RBF kernel, or of the arc-cosine kernel of order one.
 
-    Parameters
-    ----------
-    kernel : "rbf", exp(−gamma·‖x − y‖²), or "arccos", ‖x‖·‖y‖·(sin θ + (π − θ)·cos θ) / π.
-    n_components : the number of features.
-    gamma : the inverse bandwidth of "rbf".
-    random_state : the seed of the projections.
+    Args:
+        kernel: "rbf", exp(−gamma·‖x − y‖²), or "arccos", ‖x‖·‖y‖·(sin θ + (π − θ)·cos θ) / π.
+        n_components: The number of features.
+        gamma: The inverse bandwidth of "rbf".
+        random_state: The seed of the projections.
 
-    Attributes
-    ----------
-    weights_ : (d, n_components) float32.
-    phases_ : (n_components,) float32, or None for "arccos".
+    Attributes:
+        weights_: (d, n_components) float32.
+        phases_: (n_components,) float32, or None for "arccos".
     """
 
     def __init__(

@@ -8,10 +8,10 @@ from fisherkit.arguments import check_count
 from fisherkit.arrays import FloatArray, Rows
 from fisherkit.base import Transformer
 from fisherkit.datasets.targets import as_targets
-from fisherkit.encoding.fisher import unit_rows
 from fisherkit.encoding.whitening import Whitening
 from fisherkit.heads.linear import LinearSVM, fits_dual
-from fisherkit.linalg.rows import RowSubset, as_rows, gram_of
+from fisherkit.linalg.gram import gram_of
+from fisherkit.linalg.rows import RowSubset, as_rows, unit_rows
 from fisherkit.runtime.context import using
 
 _FOLDS = 5

@@ -47,7 +47,7 @@ def solve_sgd(
         return state["coef"], state["intercept"]
     rows = open_rows()
     n, d = rows.shape
-    require_memory(4 * d * (2 * len(targets.classes) + 2 * _BATCH_SIZE), "the linear classifiers")
+    require_memory(training_bytes(d, len(targets.classes)), "the linear classifiers")
 
     def bounds_of(batch: IntArray) -> FloatArray:
         return signed_bounds(targets.matrix[batch], C, None if weights is None else weights[batch])
@@ -77,6 +77,11 @@ def solve_sgd(
     intercept = state["total_intercept"] / state["total_age"] - coef @ state["mean"]
     checkpoint.save({"coef": coef, "intercept": intercept})
     return coef, intercept
+
+
+def training_bytes(width: int, n_classes: int) -> int:
+    """The memory of `solve_sgd`: two sets of weights, and a batch twice."""
+    return 8 * width * (n_classes + _BATCH_SIZE)
 
 
 def _initial_state(mean: FloatArray, intercept: FloatArray) -> dict[str, Any]:

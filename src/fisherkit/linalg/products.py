@@ -1,7 +1,7 @@
 """Matrix products on our threads. Tiles depend on shapes alone, so bits do not depend on jobs."""
 
 import math
-from itertools import combinations, product
+from itertools import product
 
 import numpy as np
 
@@ -40,25 +40,6 @@ def matmul(a: Array, b: Array, out: FloatArray | None = None) -> FloatArray:
     return result
 
 
-def gram(rows: Array) -> FloatArray:
-    """The exactly symmetric float32 matrix (n, n) of the dot products of `rows` (n, d)."""
-    n = len(rows)
-    result = np.empty((n, n), np.float32)
-    blocks = _split(n, min(_LARGEST_SIDE, max(_SMALLEST_SIDE, math.ceil(n / 4))))
-
-    def fill(tile: tuple[slice, slice]) -> None:
-        first, second = tile
-        if first == second:
-            _multiply(rows[first], None, result[tile])
-        else:
-            _multiply(rows[first], rows[second].T, result[tile])
-            result[second, first] = result[tile].T
-
-    # Diagonal tiles cost half as much; coming last, they even out the threads' loads.
-    list(thread_map(fill, [*combinations(blocks, 2), *((block, block) for block in blocks)]))
-    return result
-
-
 def _tiles(m: int, k: int, n: int) -> list[tuple[slice, slice]]:
     height, width = min(m, _LARGEST_SIDE), min(n, _LARGEST_SIDE)
     while (
@@ -81,14 +62,13 @@ def _split(length: int, most: int) -> list[slice]:
     return [slice(start, start + step) for start in range(0, length, step)]
 
 
-def _multiply(a: Array, b: Array | None, out: FloatArray) -> None:
-    """`out = a @ b`. With `b` None it is `a @ a.T`, for which BLAS does half the work."""
+def _multiply(a: Array, b: Array, out: FloatArray) -> None:
     k = max(1, a.shape[1])
-    depth = k if _suits_blas(a) and (b is None or _suits_blas(b)) else _CONVERTED_DEPTH
+    depth = k if _suits_blas(a) and _suits_blas(b) else _CONVERTED_DEPTH
     term = np.empty(out.shape, np.float32) if k > depth else out
     for start in range(0, k, depth):
         left = _as_float32(a[:, start : start + depth])
-        right = left.T if b is None else _as_float32(b[start : start + depth])
+        right = _as_float32(b[start : start + depth])
         if start == 0:
             np.matmul(left, right, out=out)
         else:

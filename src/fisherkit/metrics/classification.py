@@ -1,7 +1,7 @@
 """Accuracy and calibration. A class index of -1 is a label the model lacks: always a mistake."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -36,18 +36,33 @@ def mean_class_accuracy(labels: ArrayLike, predicted: ArrayLike) -> float:
     return float(np.mean(np.bincount(classes, weights=is_right) / np.bincount(classes)))
 
 
+class Reliability(NamedTuple):
+    """For each bin that holds any: its answers, their mean probability and the share right."""
+
+    counts: Array
+    probabilities: Array
+    accuracies: Array
+
+    @classmethod
+    def of(cls, stated: Array, is_true: Array, n_bins: int = 15) -> "Reliability":
+        """The `stated` probabilities (n,) in bins of equal width."""
+        bins = np.clip(np.ceil(stated * n_bins).astype(np.intp) - 1, 0, n_bins - 1)
+        _, bins, counts = np.unique(bins, return_inverse=True, return_counts=True)
+        return cls(counts, np.bincount(bins, stated) / counts, np.bincount(bins, is_true) / counts)
+
+    @property
+    def error(self) -> float:
+        """The gap between probability and accuracy. A bin counts by its number of answers."""
+        return float(np.average(abs(self.probabilities - self.accuracies), weights=self.counts))
+
+
 def expected_calibration_error(
     indices: ArrayLike, probabilities: ArrayLike, n_bins: int = 15
 ) -> float:
-    """Gap between the top probability and the accuracy, averaged over equal-width bins.
-
-    `indices` is (n,) and `probabilities` (n, C). A bin counts by its number of samples.
-    """
+    """`Reliability.error` of the top of `probabilities` (n, C), for the class `indices` (n,)."""
     probabilities = _checked(probabilities)
-    confidence = probabilities.max(axis=1).astype(np.float64)
     is_right = probabilities.argmax(axis=1) == np.asarray(indices)
-    bins = np.clip(np.ceil(confidence * n_bins).astype(np.intp) - 1, 0, n_bins - 1)
-    return float(np.abs(np.bincount(bins, weights=is_right - confidence)).sum() / len(bins))
+    return Reliability.of(probabilities.max(axis=1).astype(np.float64), is_right, n_bins).error
 
 
 def summarize(

@@ -19,7 +19,7 @@ from fisherkit.encoding.mixture import Mixture
 from fisherkit.encoding.projection import Projection
 from fisherkit.nn import mixture
 from fisherkit.nn.dense import DESCRIPTORS, Pyramid
-from fisherkit.nn.gpu.float16_mixture import HalfMixture
+from fisherkit.nn.gpu.float16_mixture import Float16Mixture
 from fisherkit.nn.host_copies import download, padded
 from fisherkit.nn.pooling import FisherPooling, thresholds
 
@@ -131,7 +131,7 @@ class ChannelTwin(torch.nn.Module):
         pooling = self.pooling
         return mixture.Gaussians(pooling.weights, pooling.means + self.offset, pooling.variances)
 
-    def forward(self, bags: Bags, halves: HalfMixture | None = None) -> Tensor:
+    def forward(self, bags: Bags, halves: Float16Mixture | None = None) -> Tensor:
         """`halves`, made from `gaussians`, computes the statistics in their place."""
         channel, gaussians = self.channel, halves.gaussians if halves else self.gaussians
         descriptors = bags.descriptors @ self.components.expand(len(bags.usable), -1, -1)

@@ -55,8 +55,8 @@ def cross_entropy(
 class Descent:
     """The state of an `MLP`'s training, held on a device between two checks."""
 
-    def __init__(self, network: MLP, state: dict[str, Any], device: torch.device) -> None:
-        self._network, self._state, self._device = network, state, device
+    def __init__(self, mlp: MLP, state: dict[str, Any], device: torch.device) -> None:
+        self._mlp, self._state, self._device = mlp, state, device
         self._generator = torch.Generator(device)
         self._tensors = {
             name: [torch.tensor(each, device=device) for each in state[name]] for name in _TENSORS
@@ -72,21 +72,21 @@ class Descent:
     ) -> float:
         """As `MLP._descend`, but for the draws of dropout."""
         weights, biases, velocities, bias_velocities = self._tensors.values()
-        network, n = self._network, len(weights)
+        mlp, n = self._mlp, len(weights)
         self._generator.manual_seed(int(rng.integers(2**62)))
         with torch.enable_grad():
             leaves = [each.detach().requires_grad_() for each in (*weights, *biases)]
             inputs = upload(vectors, self._device)
-            logits = logits_of(leaves[:n], leaves[n:], inputs, network.dropout, self._generator)
+            logits = logits_of(leaves[:n], leaves[n:], inputs, mlp.dropout, self._generator)
             loss = cross_entropy(logits, *labels)
             gradients = torch.autograd.grad(loss, leaves)
         length = torch.stack([each.norm() for each in gradients[:n]]).norm()
         gain = 1 / (length / LONGEST_GRADIENT).clamp(min=1)
         for matrix, velocity, gradient in zip(weights, velocities, gradients[:n], strict=True):
-            velocity.mul_(network.momentum).addcmul_(gradient, gain).add_(matrix, alpha=decay)
+            velocity.mul_(mlp.momentum).addcmul_(gradient, gain).add_(matrix, alpha=decay)
             matrix.sub_(velocity, alpha=rate)
         for bias, velocity, gradient in zip(biases, bias_velocities, gradients[n:], strict=True):
-            velocity.mul_(network.momentum).addcmul_(gradient, gain)
+            velocity.mul_(mlp.momentum).addcmul_(gradient, gain)
             bias.sub_(velocity, alpha=rate * BIAS_RATE)
         return loss.item()
 

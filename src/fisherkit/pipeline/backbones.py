@@ -12,13 +12,13 @@ from fisherkit.arrays import FloatArray
 from fisherkit.descriptors.patches import Patches, project
 from fisherkit.descriptors.scenes import Scene, SceneSource
 from fisherkit.encoding.channel import FisherChannel
-from fisherkit.encoding.fisher import unit_rows
 from fisherkit.errors import InputError, import_extra
 from fisherkit.images.preparer import ImagePreparer
+from fisherkit.linalg.rows import unit_rows
 from fisherkit.runtime.context import current
 
 if TYPE_CHECKING:
-    from fisherkit.nn.backbones.model import Network
+    from fisherkit.nn.backbones.model import LoadedBackbone
     from fisherkit.settings import Settings
 
 _BATCH_SIZE = 16
@@ -80,19 +80,19 @@ class Backbone:
         digest = files.digest(folder, name)
         return cls(name, revision, place, digest, *preprocessing(folder, name))
 
-    def network(self) -> "Network":
+    def loaded(self) -> "LoadedBackbone":
         """The network itself, on the run's device."""
-        from fisherkit.nn.backbones.model import open_network
+        from fisherkit.nn.backbones.model import load_backbone
         from fisherkit.nn.backbones.preprocessing import Preprocessing
 
         preprocessing = Preprocessing(self.side, self.mean, self.deviation, self.bands)
         folder = self._verified_folder()
-        return open_network(self.name, folder, self.digest, preprocessing, current().device)
+        return load_backbone(self.name, folder, self.digest, preprocessing, current().device)
 
     def outputs(self, scenes: Sequence[Scene]) -> list[Output]:
         """The network's output for each scene, computed at most once."""
         if new := [scene for scene in scenes if self not in _outputs.get(scene, ())]:
-            results = self.network().run([scene.picture for scene in new])
+            results = self.loaded().run([scene.picture for scene in new])
             for scene, result in zip(new, results, strict=True):
                 _outputs.setdefault(scene, {})[self] = Output(*result)
         return [_outputs[scene][self] for scene in scenes]
@@ -144,7 +144,7 @@ class PooledChannel:
     def planned(cls, name: str, preparer: ImagePreparer) -> Self:
         """The channel of the network of this name."""
         backbone = _usable_backbone(name, preparer)
-        return cls(backbone, backbone.network().width)
+        return cls(backbone, backbone.loaded().width)
 
     @property
     def name(self) -> str:
@@ -207,7 +207,7 @@ def _usable_backbone(name: str, preparer: ImagePreparer) -> Backbone:
             "Choose red, green and blue with the setting bands, such as bands=0,1,2."
         )
     backbone = Backbone.named(name)
-    backbone.network()  # refuses one that does not run
+    backbone.loaded()  # refuses one that does not run
     return backbone
 
 

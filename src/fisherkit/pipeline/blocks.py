@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fisherkit.arrays import Array, FloatArray, IntArray, Rows
-from fisherkit.linalg.rows import FloatRows
+from fisherkit.linalg.rows import FloatRows, RowSubset
 
 
 class Block(NamedTuple):
@@ -70,3 +70,8 @@ def normalised(weights: Mapping[str, float]) -> Weights:
     """Weights that sum to one, without those of zero."""
     total = sum(weights.values())
     return {name: float(weight / total) for name, weight in weights.items() if weight > 0}
+
+
+def subset(blocks: Blocks, rows: IntArray) -> Blocks:
+    """The same blocks, of these rows alone."""
+    return {name: Block(RowSubset(vectors, rows), at) for name, (vectors, at) in blocks.items()}

@@ -6,11 +6,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from fisherkit.arrays import FloatArray, Rows
+from fisherkit.arrays import FloatArray
 from fisherkit.heads.linear import LinearSVM
 from fisherkit.heads.random_features import RandomFeatures
 from fisherkit.pipeline.blocks import Blocks, WeightedBlocks, Weights
-from fisherkit.pipeline.embedding import Stage
+from fisherkit.pipeline.embedding import Stage, apply_stages
 
 
 class Scorer(Protocol):
@@ -20,7 +20,7 @@ class Scorer(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
-class KernelHead:
+class RandomFeatureHead:
     """A linear head on random features."""
 
     features: RandomFeatures
@@ -39,12 +39,11 @@ class Branch:
     heads: tuple[Scorer, ...]
     share: float | FloatArray = 1.0
 
+    def inputs(self, blocks: Blocks) -> Any:
+        """What the heads read: the weighted blocks, after any reduction."""
+        return apply_stages([self.reduction], WeightedBlocks(blocks, self.weights))
+
     def class_scores(self, views: Sequence[Blocks]) -> FloatArray:
         """(n, classes): the mean over views and heads, which multiplies their probabilities."""
-        scores = []
-        for blocks in views:
-            vectors: Rows | FloatArray = WeightedBlocks(blocks, self.weights)
-            if self.reduction is not None:
-                vectors = self.reduction.transform(vectors)
-            scores += [head.class_scores(vectors) for head in self.heads]
-        return np.mean(scores, axis=0)
+        inputs = map(self.inputs, views)
+        return np.mean([head.class_scores(each) for each in inputs for head in self.heads], axis=0)

@@ -1,21 +1,19 @@
 """A model's layers as embeddings, and a frozen layer as the channel of another model."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 
 from fisherkit._kernels import narrow
-from fisherkit.arrays import FloatArray, Rows
+from fisherkit.arrays import FloatArray
 from fisherkit.descriptors.scenes import Scene
-from fisherkit.encoding.fisher import unit_rows
 from fisherkit.heads.mlp import MLP
-from fisherkit.linalg.rows import FloatRows, spans
+from fisherkit.linalg.rows import map_rows, unit_rows
 from fisherkit.pipeline.blocks import Block, Blocks, WeightedBlocks, Weights
-from fisherkit.pipeline.devices import encode_channels, notice_channels_on_cpu
-from fisherkit.pipeline.extractor import SAMPLES_PER_TASK, Extractor
+from fisherkit.pipeline.extractor import SAMPLES_PER_TASK, Extractor, encode_channels
 from fisherkit.runtime.executors import thread_map
 
 _CACHED_VALUES = 1 << 18  # whose copies stay in a core's cache
@@ -25,6 +23,13 @@ class Stage(Protocol):
     """A fitted map from vectors to vectors."""
 
     def transform(self, X: Any) -> FloatArray: ...
+
+
+def apply_stages(stages: Iterable[Stage | None], vectors: Any) -> Any:
+    """The vectors (n, d) after each stage in turn. A stage of None does nothing."""
+    for stage in filter(None, stages):
+        vectors = stage.transform(vectors)
+    return vectors
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,16 +52,9 @@ class Embedding:
 
     def transform(self, blocks: Blocks) -> FloatArray:
         """(n, width) in float32."""
-        vectors: Rows | FloatArray = WeightedBlocks(blocks, self.weights)
-        for stage in self.stages:
-            vectors = stage.transform(vectors)
-        rows, result = FloatRows(vectors), np.empty(vectors.shape, np.float32)
-
-        def fill(span: slice) -> None:
-            result[span] = unit_rows(rows.read(np.arange(span.start, span.stop)))
-
-        list(thread_map(fill, spans(len(result), math.ceil(_CACHED_VALUES / rows.shape[1]))))
-        return result
+        vectors = apply_stages(self.stages, WeightedBlocks(blocks, self.weights))
+        size = math.ceil(_CACHED_VALUES / vectors.shape[1])
+        return map_rows(unit_rows, vectors, size, thread_map)
 
     def width(self, extractor: Extractor) -> int:
         """The length of this layer's vectors."""
@@ -90,14 +88,9 @@ class FrozenChannel:
         self.extractor.check_bag(descriptors, name)
 
     def encode(self, scenes: Sequence[Scene]) -> FloatArray:
-        blocks: dict[str, Block] = {}
-        notice_channels_on_cpu(self.extractor.channels)
-        for number, encoded in enumerate(encode_channels(self.extractor.channels, scenes)):
-            # Rounded as in the store, so that the layer sees what it was trained on.
-            vectors = narrow(encoded)
-            blocks |= {
-                name: Block(vectors, at) for name, at in self.extractor.columns(number).items()
-            }
+        # Rounded as in the store, so that the layer sees what it was trained on.
+        vectors = map(narrow, encode_channels(self.extractor.channels, scenes))
+        blocks = self.extractor.as_blocks(vectors)
         return self.embedding.transform(blocks)
 
 

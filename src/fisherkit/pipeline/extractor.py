@@ -9,15 +9,16 @@ from typing import cast
 import numpy as np
 
 from fisherkit._kernels import narrow
-from fisherkit.arrays import FloatArray, IntArray
+from fisherkit.arrays import Array, FloatArray, IntArray, Rows
 from fisherkit.descriptors.scenes import Done, Scene, SceneSource
 from fisherkit.encoding.channel import BagChannel, Channel
 from fisherkit.images.preparer import ImagePreparer
 from fisherkit.images.samples import Sample
 from fisherkit.images.views import apply_view
-from fisherkit.pipeline.devices import encode_channels, notice_channels_on_cpu
+from fisherkit.pipeline.blocks import Block, Blocks
 from fisherkit.pipeline.image_memory import check_image_memory
 from fisherkit.runtime.context import current
+from fisherkit.runtime.progress import notice_once
 from fisherkit.runtime.threads import raise_if_stopped
 
 # The names of one or more views, whose vectors are averaged.
@@ -42,13 +43,14 @@ class Extractor:
         """The width of every block of every channel."""
         return {name: width for channel in self.channels for name, width in channel.blocks.items()}
 
-    def columns(self, channel: int) -> dict[str, slice]:
-        """Where each block lies in that channel's vector."""
-        blocks = self.channels[channel].blocks
-        ends = accumulate(blocks.values())
-        return {
-            name: slice(end - blocks[name], end) for name, end in zip(blocks, ends, strict=True)
-        }
+    def as_blocks(self, vectors: Iterable[Rows | Array]) -> Blocks:
+        """The blocks within each channel's `vectors`."""
+        blocks = {}
+        for channel, own in zip(self.channels, vectors, strict=True):
+            widths = channel.blocks
+            for name, end in zip(widths, accumulate(widths.values()), strict=True):
+                blocks[name] = Block(own, slice(end - widths[name], end))
+        return blocks
 
     def width(self, channel: int) -> int:
         return sum(self.channels[channel].blocks.values())
@@ -87,7 +89,6 @@ class Extractor:
     ) -> Generator[Done]:
         """For each task's rows of `samples`, a dict of the float16 vectors of its outputs."""
         check_image_memory(self.preparer, [samples[row] for rows, _ in tasks for row in rows])
-        notice_channels_on_cpu(self.channels)
         source = SceneSource(self.preparer, samples, folds, self.check_bag)
         return source.run(_encode, self, tasks, "Encoding")
 
@@ -122,3 +123,14 @@ def _mean_vectors(
         output: total if len(output[1]) == 1 else total / len(output[1])
         for output, total in sums.items()
     }
+
+
+def encode_channels(channels: Sequence[Channel], scenes: Sequence[Scene]) -> list[FloatArray]:
+    """Each channel's vectors of the scenes, from the run's device where it has a twin there."""
+    if (accelerator := current().accelerator) is None:
+        return [channel.encode(scenes) for channel in channels]
+    if any(hasattr(channel, "layers_") for channel in channels):
+        notice_once("The Fisher network has no GPU version, so it is computed on the CPU.")
+    twinned = [channel for channel in channels if accelerator.has_twin(channel)]
+    found = dict(zip(map(id, twinned), accelerator.encode(twinned, scenes), strict=True))
+    return [found[id(each)] if id(each) in found else each.encode(scenes) for each in channels]

@@ -4,7 +4,6 @@ import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from itertools import chain, compress, islice
 from pathlib import Path
 from typing import NamedTuple
@@ -15,15 +14,16 @@ import xxhash
 from fisherkit.arrays import Array, IntArray, Rows
 from fisherkit.cache.keys import cache_key, for_the_cache
 from fisherkit.cache.store import FeatureStore
-from fisherkit.descriptors.scenes import SceneSource
 from fisherkit.encoding.channel import Channel, FisherChannel
-from fisherkit.errors import ChangedSampleError, InputError, UnreadableSampleError
+from fisherkit.errors import ChangedSampleError
 from fisherkit.images.samples import Sample
-from fisherkit.linalg.rows import RowSubset, spans
+from fisherkit.linalg.rows import spans
 from fisherkit.pipeline.backbones import PooledChannel
-from fisherkit.pipeline.blocks import Block, Blocks
+from fisherkit.pipeline.blocks import Blocks, subset
 from fisherkit.pipeline.embedding import Embedding, FrozenChannel
 from fisherkit.pipeline.extractor import SAMPLES_PER_TASK, Extractor, Output, Views
+from fisherkit.pipeline.skipping import Skipped
+from fisherkit.runtime import memory_choices
 from fisherkit.runtime.budget import require_disk, require_memory
 from fisherkit.runtime.context import current, scratch_folder
 from fisherkit.runtime.progress import notice_once
@@ -31,75 +31,31 @@ from fisherkit.storage.objects import digest_of
 
 logger = logging.getLogger("fisherkit")
 
-_IN_MEMORY_SHARE = 0.4
 _STREAMED_ROWS = 256
 _MOST_CACHED_BELOW = 4 << 30  # bytes; a larger set caches only the narrow layer that it uses
 _STREAMED_VALUES = 1 << 25
 
 
-@dataclass(frozen=True)
-class Features:
-    """The blocks of the readable `rows` of a data set, for each set of views.
-
-    `key` stands for all the vectors in cache keys; it is None without a cache.
-    """
-
-    rows: IntArray
-    views: dict[Views, Blocks]
-    key: str | None = None
-
-
-class Batch(NamedTuple):
-    """The next samples of a stream: the readable `rows` with their blocks for each set of views."""
+class Features(NamedTuple):
+    """The readable `rows` of some samples, and their blocks for each set of views."""
 
     rows: IntArray
     views: list[Blocks]
-
-
-class Skipped:
-    """Names each unreadable sample, or refuses the first if `strict`.
-
-    A `quiet` one is for a pass whose samples another pass reports.
-    """
-
-    def __init__(self, strict: bool = False, quiet: bool = False) -> None:
-        self.strict, self.quiet = strict, quiet
-        self.count = 0
-
-    def add(self, errors: Mapping[int, UnreadableSampleError]) -> None:
-        for error in errors.values():
-            if self.strict:
-                raise error
-            if not self.quiet:
-                logger.warning("%s Skipped.", error)
-            self.count += 1
-
-    def report(self, n_samples: int) -> None:
-        """Give the count, or an error if nothing was readable."""
-        if self.count == n_samples > 0:
-            raise InputError(f"None of the {n_samples} samples could be read. Check the files.")
-        if self.count:
-            logger.warning("Skipped %d of %d samples as unreadable.", self.count, n_samples)
-
-
-def readable_rows(source: SceneSource, strict: bool) -> IntArray:
-    """The rows that can be read. The others are named, or refused if `strict`."""
-    skipped, is_readable = Skipped(strict), np.ones(len(source), bool)
-    for errors in source.unreadable():
-        skipped.add(errors)
-        is_readable[list(errors)] = False
-    skipped.report(len(source))
-    return np.flatnonzero(is_readable)
 
 
 def store_folder(n_bytes: int, purpose: str, is_reusable: bool = True) -> Path | None:
     """Where a store of this size goes: the cache, memory (None) or scratch space."""
     if is_reusable and (cache := current().cache) is not None:
         return cache / "features"
-    if n_bytes <= _IN_MEMORY_SHARE * current().memory:
+    if memory_choices.store_fits_in_memory(n_bytes):
         return None
     require_disk(scratch_folder(), n_bytes, purpose)
     return scratch_folder()
+
+
+def encoding_bytes(width: int) -> int:
+    """The memory of float16 vectors on their way to the store: three tasks for each thread."""
+    return 6 * current().jobs * SAMPLES_PER_TASK * width
 
 
 def store_features(
@@ -112,9 +68,9 @@ def store_features(
     """Encode what the store lacks. `folds` (n,) picks the layers of supervised channels."""
     samples, is_cached = for_the_cache(samples), current().cache is not None
     outputs = extractor.outputs(dict.fromkeys(views))
-    row_bytes = 2 * sum(extractor.width(number) for number, _ in outputs)
-    require_memory(3 * current().jobs * SAMPLES_PER_TASK * row_bytes, "encoding")
-    folder = store_folder(len(samples) * row_bytes, "the vectors")
+    width = sum(extractor.width(number) for number, _ in outputs)
+    require_memory(encoding_bytes(width), "encoding")
+    folder = store_folder(2 * len(samples) * width, "the vectors")
     # Scratch space lasts for the run, in which another data set may meet the same channels.
     keys = [
         cache_key(extractor.preparer, channel) if is_cached else os.urandom(16).hex()
@@ -151,10 +107,8 @@ def store_features(
             stores[output].add([names[output[0]][row] for row in done.rows], vectors)
 
     rows = np.flatnonzero(is_readable)
-    kept = [[each[row] for row in rows] for each in names]
-    stored = {output: stores[output].rows(kept[output[0]]) for output in outputs}
-    key = digest_of(keys, [b"".join(each) for each in kept]) if is_cached else None
-    return Features(rows, {each: _blocks(extractor, stored, each) for each in views}, key)
+    stored = {key: stores[key].rows([names[key[0]][row] for row in rows]) for key in outputs}
+    return Features(rows, _by_views(extractor, stored, views))
 
 
 def stream_features(
@@ -163,7 +117,7 @@ def stream_features(
     views: Sequence[Views],
     strict: bool | Skipped,
     caches: bool = True,
-) -> Iterator[Batch]:
+) -> Iterator[Features]:
     """The samples' vectors in order, a bounded number at a time. It must run within `using`.
 
     A caller that makes several passes gives its own `Skipped` as `strict`, and reports it.
@@ -178,8 +132,7 @@ def stream_features(
         for window in windows:
             within = np.arange(*np.searchsorted(features.rows, [window.start, window.stop]))
             if len(within):
-                batch = [subset(features.views[each], within) for each in views]
-                yield Batch(features.rows[within], batch)
+                yield Features(features.rows[within], [subset(v, within) for v in features.views])
     else:
         yield from _encode_windows(extractor, samples, views, windows, skipped)
     if skipped is not strict:
@@ -205,7 +158,7 @@ def _encode_windows(
     views: Sequence[Views],
     windows: list[slice],
     skipped: Skipped,
-) -> Iterator[Batch]:
+) -> Iterator[Features]:
     outputs, size = extractor.outputs(views), extractor.task_size(len(samples))
     cut = [np.split(np.r_[each], range(size, each.stop - each.start, size)) for each in windows]
     results = extractor.encode(samples, [(rows, outputs) for rows in chain(*cut)])
@@ -217,12 +170,7 @@ def _encode_windows(
                 parts.append(done)
             if len(rows := np.concatenate([done.rows for done in parts])):
                 vectors = {key: np.vstack([done.result[key] for done in parts]) for key in outputs}
-                yield Batch(rows, [_blocks(extractor, vectors, each) for each in views])
-
-
-def subset(blocks: Blocks, rows: IntArray) -> Blocks:
-    """The same blocks, of these rows alone."""
-    return {name: Block(RowSubset(vectors, rows), at) for name, (vectors, at) in blocks.items()}
+                yield Features(rows, _by_views(extractor, vectors, views))
 
 
 def _add_from_below(
@@ -242,7 +190,7 @@ def _add_from_below(
     features = store_features(below, chosen, apart, Skipped(quiet=True))
     for span in spans(len(features.rows), _STREAMED_ROWS):
         rows = np.arange(span.start, span.stop)
-        vectors = [layer.transform(subset(features.views[each], rows)) for each in apart]
+        vectors = [layer.transform(subset(each, rows)) for each in features.views]
         store.add([names[missing[row]] for row in features.rows[span]], np.mean(vectors, axis=0))
 
 
@@ -255,9 +203,7 @@ def _row_names(channel: Channel, samples: Sequence[Sample], folds: IntArray | No
     return [name if fold < 0 else xxhash.xxh3_128_digest(name, seed=fold) for name, fold in pairs]
 
 
-def _blocks(extractor: Extractor, vectors: Mapping[Output, Rows | Array], views: Views) -> Blocks:
-    return {
-        name: Block(vectors[number, views], columns)
-        for number in range(len(extractor.channels))
-        for name, columns in extractor.columns(number).items()
-    }
+def _by_views(
+    extractor: Extractor, vectors: Mapping[Output, Rows | Array], views: Sequence[Views]
+) -> list[Blocks]:
+    return [extractor.as_blocks(map(vectors.__getitem__, extractor.outputs([v]))) for v in views]

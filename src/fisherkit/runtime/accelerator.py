@@ -1,10 +1,13 @@
-"""What stages ask of a GPU. `fisherkit.nn` provides it, and `models.devices` puts it in the run."""
+"""What stages ask of a GPU. `fisherkit.nn.gpu` provides it."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
+from importlib import import_module
 from typing import Any, Protocol
 
 from fisherkit.arrays import FloatArray, Rows
+from fisherkit.errors import InputError, import_extra
 
 
 class Accelerator(Protocol):
@@ -42,6 +45,20 @@ class Accelerator(Protocol):
         """The last output of `heads.layers.forward`, for all the rows."""
 
     def descent(
-        self, network: Any, state: dict[str, Any]
+        self, mlp: Any, state: dict[str, Any]
     ) -> AbstractContextManager[Callable[..., float]]:
         """A twin of the `MLP`'s step. `state` is brought up to date when the block ends."""
+
+
+def open_device(device: str) -> Accelerator | None:
+    """The accelerator of a GPU, None for the CPU, or an error that says what is missing."""
+    name = str(device).strip().lower()
+    if not re.fullmatch(r"cpu|cuda(:(0|[1-9][0-9]?))?", name):
+        raise InputError(
+            f"There is no device {device!r}. Give cpu, cuda, or one GPU by number, such as cuda:1."
+        )
+    if name == "cpu":
+        return None
+    import_extra("torch", "torch", f"The device {name}")
+    # By name, as saved kinds are: the stages that it imitates lie above this module.
+    return import_module("fisherkit.nn.gpu.accelerator").open_accelerator(name)

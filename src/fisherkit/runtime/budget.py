@@ -1,4 +1,4 @@
-"""Batch sizes from the memory budget, and early refusal of what cannot fit."""
+"""Early refusal of what cannot fit in the memory budget or on the disk."""
 
 import math
 import os
@@ -8,20 +8,6 @@ from pathlib import Path
 from fisherkit.errors import InputError
 from fisherkit.runtime.context import current
 from fisherkit.runtime.machine import resident_memory
-
-
-def available_memory() -> int:
-    """Bytes of the budget that the process does not hold yet."""
-    return max(0, current().memory - resident_memory())
-
-
-def batch_rows(bytes_per_row: int, share: float = 0.25, most: int | None = None) -> int:
-    """How many rows fit in `share` of the available memory: at least one, at most `most`.
-
-    The answer varies from run to run, so no result may depend on it.
-    """
-    rows = int(share * available_memory() / max(1, bytes_per_row))
-    return max(1, rows if most is None else min(rows, most))
 
 
 def require_memory(n_bytes: int, purpose: str) -> None:

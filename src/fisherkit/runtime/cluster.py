@@ -10,7 +10,7 @@ from typing import Any
 
 from fisherkit.errors import InputError
 from fisherkit.forking import fork_safe_lock
-from fisherkit.runtime.context import Runtime, current_run, using
+from fisherkit.runtime.context import Run, current, using
 from fisherkit.runtime.progress import notice_once
 from fisherkit.runtime.scheduler import (
     in_background,
@@ -25,15 +25,14 @@ _unpacking = fork_safe_lock()
 
 
 def cluster_map(
-    runtime: Runtime, function: Callable[[Any, Any], Any], shared: Any, items: Iterable[Any]
+    run: Run, function: Callable[[Any, Any], Any], shared: Any, items: Iterable[Any]
 ) -> Iterator[Any]:
-    """`function(shared, item)` for each item, in order, on the workers of `runtime.client`."""
+    """`function(shared, item)` for each item, in order, on the workers of `run.client`."""
     import cloudpickle
 
-    client = runtime.client
+    client = run.client
     n_threads = wait_for_threads(client)
     name = f"fisherkit-{uuid.uuid4().hex}"
-    device = pickle.dumps({"device": runtime.device, "accelerator": runtime.accelerator})
     pending: deque[Any] = deque()
     run_task = _checking_version(source_digest())
     try:
@@ -41,7 +40,7 @@ def cluster_map(
         watched(client, lambda: client.register_plugin(carrier, name=name))
         for number, item in enumerate(items):
             # As bytes, or Dask would search the item for keys and calls of its own.
-            task = (name.encode(), cloudpickle.dumps(item), device)
+            task = (name.encode(), cloudpickle.dumps(item), run.device.encode())
             pending.append(client.submit(run_task, *task, key=f"{name}-{number}", pure=False))
             while len(pending) >= _TASKS_PER_THREAD * n_threads:
                 yield _next_result(client, pending)
@@ -120,8 +119,8 @@ def _run_task(name: bytes, item: bytes, device: bytes) -> tuple[Any, list[str]]:
     function, shared = carrier.content
 
     def run() -> tuple[Any, list[str]]:
-        with using(jobs=1, **pickle.loads(device)):
-            return function(shared, pickle.loads(item)), list(current_run().notices)
+        with using(jobs=1, device=device.decode()):
+            return function(shared, pickle.loads(item)), list(current().notices)
 
     # A worker inside the caller's process must not inherit the caller's client.
     return Context().run(run)

@@ -1,4 +1,4 @@
-"""The options of a run. They decide how fast a result comes, never what it is."""
+"""The options of a run. Only the memory budget can change a result: see `memory_choices`."""
 
 import atexit
 import math
@@ -17,7 +17,7 @@ from typing import Any
 
 from fisherkit.errors import InputError
 from fisherkit.limits import LARGEST_COUNT, LARGEST_SIZE
-from fisherkit.runtime.accelerator import Accelerator
+from fisherkit.runtime.accelerator import Accelerator, open_device
 from fisherkit.runtime.blas import single_threaded_blas
 from fisherkit.runtime.machine import usable_cpus, usable_memory
 from fisherkit.runtime.scheduler import connect
@@ -28,7 +28,7 @@ _DEFAULT_MEMORY_SHARE = 0.7
 
 
 @dataclass(frozen=True)
-class Runtime:
+class Run:
     """Compute threads, memory budget in bytes, cache folder, Dask client, device and progress."""
 
     jobs: int
@@ -36,14 +36,10 @@ class Runtime:
     cache: Path | None = None
     client: Any = None
     device: str = "cpu"
-    progress: bool = False
     accelerator: Accelerator | None = None
+    progress: bool = False
 
-
-@dataclass
-class Run:
-    """What all threads share until the outermost `using` ends."""
-
+    # What all threads and inner blocks share, until the outermost `using` ends.
     cleanup: ExitStack = field(default_factory=ExitStack)
     lock: threading.Lock = field(default_factory=threading.Lock)
     scratch_folders: dict[Path, Path] = field(default_factory=dict)
@@ -51,18 +47,12 @@ class Run:
     verified_files: set[Hashable] = field(default_factory=set)
 
 
-_runtime: ContextVar[Runtime | None] = ContextVar("runtime", default=None)
 _run: ContextVar[Run | None] = ContextVar("run", default=None)
 
 
-def current() -> Runtime:
-    """The options of the innermost `using`, or the defaults outside any."""
-    return _runtime.get() or _defaults()
-
-
-def current_run() -> Run:
-    """The state of the outermost `using`. Outside any, each call is a run of its own."""
-    return _run.get() or Run()
+def current() -> Run:
+    """The run of the innermost `using`. Outside any, each call is a run of its own."""
+    return _run.get() or Run(*_machine_share())
 
 
 @contextmanager
@@ -71,45 +61,40 @@ def using(
     memory: int | str | None = None,
     cache: str | os.PathLike[str] | None = None,
     client: Any = None,
-    scheduler: str | None = None,
     device: str | None = None,
     progress: bool | None = None,
-    accelerator: Accelerator | None = None,
-) -> Iterator[Runtime]:
+) -> Iterator[Run]:
     """Set options for a block, in which BLAS keeps to one thread. None inherits an option.
 
     `jobs` is a number of threads, or -1 for all CPUs. `memory` is in bytes or like "4G".
-    `scheduler` is the address of a Dask scheduler, to connect to in place of a `client`.
-    `accelerator` comes with `device`; `models.devices.running` gives both.
+    `client` is a Dask client, or the address of a scheduler to connect to.
     """
-    if client is not None and scheduler is not None:
-        raise InputError(f"Both a Dask client and the scheduler {scheduler} were given. Give one.")
     options: dict[str, Any] = {
         "jobs": None if jobs is None else _thread_count(jobs),
         "memory": None if memory is None else parse_memory(memory),
         "cache": None if cache is None else _cache_folder(cache),
         "client": client,
-        "device": device,
         "progress": progress,
     }
+    given = {name: value for name, value in options.items() if value is not None}
+    if device is not None:
+        given["accelerator"] = accelerator = open_device(device)
+        given["device"] = "cpu" if accelerator is None else str(accelerator.device)
     with ExitStack() as stack:
+        if isinstance(client, str):
+            given["client"] = stack.enter_context(connect(client))
+        run = replace(current(), **given)
         if _run.get() is None:
-            run = Run(cleanup=stack.enter_context(ExitStack()))
-            stack.callback(_run.reset, _run.set(run))
-        if scheduler is not None:
-            options["client"] = stack.enter_context(connect(scheduler))
-        given = {name: value for name, value in options.items() if value is not None}
-        given |= {} if device is None else {"accelerator": accelerator}
-        runtime = replace(current(), **given)
-        stack.callback(_runtime.reset, _runtime.set(runtime))
+            stack.enter_context(run.cleanup)
+        stack.callback(_run.reset, _run.set(run))
         stack.enter_context(single_threaded_blas)
-        yield runtime
+        yield run
 
 
 def scratch_folder() -> Path:
     """A temporary folder, under the cache if there is one, that lasts as long as the run."""
     run = _run.get() or _process_run()
-    parent = current().cache or Path(tempfile.gettempdir())
+    parent = run.cache or Path(tempfile.gettempdir())
     with run.lock:
         if parent not in run.scratch_folders:
             run.scratch_folders[parent] = run.cleanup.enter_context(temporary_folder(parent))
@@ -133,13 +118,13 @@ def parse_memory(memory: int | str) -> int:
 
 
 @memoized
-def _defaults() -> Runtime:
-    return Runtime(jobs=usable_cpus(), memory=int(_DEFAULT_MEMORY_SHARE * usable_memory()))
+def _machine_share() -> tuple[int, int]:
+    return usable_cpus(), int(_DEFAULT_MEMORY_SHARE * usable_memory())
 
 
 @memoized
 def _process_run() -> Run:
-    run = Run()
+    run = current()
     atexit.register(run.cleanup.close)
     return run
 
@@ -147,7 +132,7 @@ def _process_run() -> Run:
 def _thread_count(jobs: int) -> int:
     if not isinstance(jobs, Integral) or jobs == 0 or jobs > LARGEST_SIZE:
         raise InputError(f"{jobs!r} is not a number of jobs. Give 1 or more, or -1 for all CPUs.")
-    return int(jobs) if jobs > 0 else max(1, _defaults().jobs + 1 + int(jobs))
+    return int(jobs) if jobs > 0 else max(1, _machine_share()[0] + 1 + int(jobs))
 
 
 def _cache_folder(cache: str | os.PathLike[str]) -> Path:

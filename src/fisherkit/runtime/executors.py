@@ -41,10 +41,10 @@ def distribute(
 
     `shared` travels to each worker once. A task may run twice, if its worker dies.
     """
-    runtime = current()
-    if runtime.client is None:
+    run = current()
+    if run.client is None:
         return thread_map(partial(function, shared), items)
-    return cluster_map(runtime, function, shared, items)
+    return cluster_map(run, function, shared, items)
 
 
 def _inline_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:

@@ -11,7 +11,7 @@ from datetime import timedelta
 from typing import Any, Protocol
 
 from fisherkit.forking import fork_safe_lock
-from fisherkit.runtime.context import current, current_run, using
+from fisherkit.runtime.context import current, using
 from fisherkit.runtime.threads import in_worker_thread, raise_if_stopped
 
 _SECONDS_BETWEEN_LINES = 10.0
@@ -45,7 +45,7 @@ def track(description: str, total: int | None) -> Iterator[Advance]:
 
 def notice_once(text: str) -> None:
     """Log `text` unless this run already has."""
-    run = current_run()
+    run = current()
     with run.lock:
         if text in run.notices or _is_muted.get():
             return

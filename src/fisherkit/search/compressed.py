@@ -12,12 +12,11 @@ from typing import Any, Self
 import numpy as np
 
 from fisherkit.arrays import Array, FloatArray, IntArray, Rows
-from fisherkit.encoding.fisher import unit_rows
 from fisherkit.encoding.whitening import Whitening
 from fisherkit.errors import import_extra
 from fisherkit.forking import cached_property
 from fisherkit.linalg.products import matmul
-from fisherkit.linalg.rows import map_rows, row_batches, sample_rows, spans
+from fisherkit.linalg.rows import map_rows, row_batches, sample_rows, spans, unit_rows
 from fisherkit.runtime.budget import require_memory
 from fisherkit.runtime.context import current
 from fisherkit.runtime.progress import track

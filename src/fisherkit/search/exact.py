@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from fisherkit.arrays import FloatArray, IntArray
+from fisherkit.linalg.allocation import allocate, release
 from fisherkit.linalg.products import matmul
-from fisherkit.linalg.rows import allocate, as_float32, release, row_batches, spans
+from fisherkit.linalg.rows import as_float32, row_batches, spans
 
 _BLOCK_VALUES = 1 << 23
 

@@ -16,13 +16,13 @@ from fisherkit.arrays import FloatArray, IntArray
 from fisherkit.cache.keys import identified
 from fisherkit.datasets.dataset import find_samples
 from fisherkit.encoding.channel import FisherChannel
-from fisherkit.encoding.fisher import unit_rows
 from fisherkit.errors import InputError
 from fisherkit.estimators.image_model import ImageModel, as_model
 from fisherkit.images.samples import Sample, as_samples
+from fisherkit.linalg.rows import unit_rows
 from fisherkit.pipeline.embedding import Embedding
 from fisherkit.pipeline.extractor import Extractor
-from fisherkit.pipeline.features import Skipped
+from fisherkit.pipeline.skipping import Skipped
 from fisherkit.runtime.context import using
 from fisherkit.search.catalogue import Catalogue, place_of
 from fisherkit.search.compressed import FEWEST_VECTORS, CompressedVectors, import_faiss
@@ -30,17 +30,18 @@ from fisherkit.search.exact import ExactVectors
 from fisherkit.search.groups import Groups
 from fisherkit.search.subjects import split_by_subject
 from fisherkit.search.vectors import (
+    MOST_WHOLE_VECTORS,
     Batches,
     collect,
     encode,
     fit_embedding,
-    fit_encoder,
     folded,
     given_rows,
     search_settings,
     unit_batches,
 )
 from fisherkit.storage.objects import digest_of
+from fisherkit.training.unsupervised import fit_encoder
 
 if TYPE_CHECKING:
     from fisherkit.settings import Settings
@@ -125,13 +126,13 @@ class ImageIndex(ImageModel):
         if self.compress:
             import_faiss()
         source = self._given_encoder()
-        with self._running():
+        with self._using_own_options():
             samples = identified(samples)
             todo: IntArray = np.arange(len(samples))
             first: Batches = iter(())
             if source is None:
                 settings, source_digest = self._own_settings(), None
-                extractor, plain = fit_encoder(samples, settings)
+                extractor, plain = fit_encoder(samples, settings, MOST_WHOLE_VECTORS, self.strict)
                 embedding, first, todo = fit_embedding(
                     extractor, plain, samples, settings, self.compress, skipped
                 )
@@ -156,7 +157,7 @@ class ImageIndex(ImageModel):
         self._check_encoder()
         samples, skipped = _collection(X, masks), Skipped(self.strict)
         (name, before), old = next(iter(self.layers_.items())), self.vectors_
-        with self._running():
+        with self._using_own_options():
             samples = identified(samples)
             catalogue = Catalogue.of(samples)
             sources = self.catalogue_.rows_of(catalogue)
@@ -190,7 +191,7 @@ class ImageIndex(ImageModel):
         """The best matches of each query, best first. An unreadable query has none."""
         samples = _samples(X, masks)
         results: list[list[Match]] = [[] for _ in samples]
-        with self._running():
+        with self._using_own_options():
             for row, found, scores in self._stream_matches(samples, top_k, self.strict):
                 results[row] = self._matches(found, scores)
         return results
@@ -201,7 +202,7 @@ class ImageIndex(ImageModel):
         By default that is 0.4 for Fisher vectors, and 0.9 for other layers and compressed indexes.
         Small subjects on a plain ground must also look alike, for which their files are read.
         """
-        with self._running():
+        with self._using_own_options():
             return [self.catalogue_.paths(rows) for rows in self._duplicate_rows(min_score)]
 
     @classmethod
@@ -227,7 +228,7 @@ class ImageIndex(ImageModel):
                 f"The queries have {rows.shape[1]:,} values and the index's vectors "
                 f"{self.vectors_.shape[1]:,}. Make both with the same encoder."
             )
-        with self._running():
+        with self._using_own_options():
             return [
                 self._matches(found, scores)
                 for _, queries in unit_batches(rows)

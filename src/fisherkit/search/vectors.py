@@ -8,19 +8,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fisherkit.arrays import FloatArray, IntArray, Rows
-from fisherkit.encoding.fisher import unit_rows
 from fisherkit.errors import InputError
 from fisherkit.images.samples import Sample
-from fisherkit.linalg.rows import allocate, as_rows, release, row_batches
-from fisherkit.pipeline.embedding import Embedding
+from fisherkit.linalg.allocation import allocate, release
+from fisherkit.linalg.rows import as_rows, row_batches, unit_rows
+from fisherkit.pipeline.embedding import Embedding, apply_stages
 from fisherkit.pipeline.extractor import ORIGINAL, Extractor
-from fisherkit.pipeline.features import Skipped, stream_features
+from fisherkit.pipeline.features import stream_features
+from fisherkit.pipeline.skipping import Skipped
 from fisherkit.runtime.progress import notice_once
 from fisherkit.search.compressed import FEWEST_VECTORS
 from fisherkit.search.exact import ExactVectors
 from fisherkit.search.stages import Damping, Folding
-from fisherkit.training.channels import choose_fitting_set, fit_extractor, usual_weights
-from fisherkit.training.requirements import check_needs
 
 if TYPE_CHECKING:
     from fisherkit.settings import Settings
@@ -50,20 +49,6 @@ def search_settings(settings: "Settings", given: Iterable[str]) -> "Settings":
     )
 
 
-def fit_encoder(samples: Sequence[Sample], settings: "Settings") -> tuple[Extractor, Embedding]:
-    """Channels fitted on the collection, and their plain Fisher vector."""
-    from fisherkit.training.unused_settings import notice_idle_in_encoder
-
-    fitting = choose_fitting_set(samples, settings)
-    notice_idle_in_encoder(settings, fitting.source.preparer, whitens=True)
-    if "outputs" in settings.model_fields_set:
-        notice_once("The setting outputs has no effect: an index chooses its own width.")
-    check_needs(settings, fitting.source, min(len(samples), MOST_WHOLE_VECTORS), 0)
-    extractor = fit_extractor(fitting, settings)
-    weights = usual_weights(list(extractor.blocks), settings.colour_weight)
-    return extractor.keeping(weights), Embedding(weights)
-
-
 def fit_embedding(
     extractor: Extractor,
     plain: Embedding,
@@ -73,6 +58,8 @@ def fit_embedding(
     skipped: Skipped,
 ) -> tuple[Embedding, Batches, IntArray]:
     """The stages learned from a sample, that sample's vectors, and the rows left to encode."""
+    if "outputs" in settings.model_fields_set:
+        notice_once("The setting outputs has no effect: an index chooses its own width.")
     order = np.random.default_rng(settings.seed).permutation(len(samples))
     drawn, rest = map(np.sort, np.split(order, [MOST_WHOLE_VECTORS]))
     batches = encode(extractor, plain, samples, drawn, skipped)
@@ -84,10 +71,7 @@ def fit_embedding(
 
     def staged(vectors: ExactVectors) -> Batches:
         for batch in row_batches(*vectors.shape):
-            values = vectors.read(batch)
-            for stage in embedding.stages:
-                values = stage.transform(values)
-            yield rows[batch], unit_rows(values)
+            yield rows[batch], unit_rows(apply_stages(embedding.stages, vectors.read(batch)))
 
     return embedding, staged(vectors), rest
 

@@ -1,23 +1,24 @@
 """Which views of an image a model learns and predicts from, and Image Transformation Pursuit."""
 
 import logging
-from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fisherkit.arrays import Array, FloatArray
 from fisherkit.datasets.splits import make_folds, spread_subset
-from fisherkit.datasets.targets import Targets
-from fisherkit.images.samples import Sample
 from fisherkit.images.views import STANDARD_VIEWS, TRANSFORMATIONS
-from fisherkit.pipeline.blocks import Block, WeightedBlocks
+from fisherkit.pipeline.blocks import Block, Blocks, WeightedBlocks
 from fisherkit.pipeline.extractor import ORIGINAL, Views
-from fisherkit.pipeline.features import Skipped, store_features
+from fisherkit.pipeline.features import store_features
+from fisherkit.pipeline.skipping import Skipped
 from fisherkit.runtime.progress import muted, track
-from fisherkit.training.block_weights import USUAL_C, KernelSearch
-from fisherkit.training.channels import choose_fitting_set, fit_extractor, usual_weights
-from fisherkit.training.held_out import HeldOut, TrainingSet
+from fisherkit.training.block_weights import USUAL_C, GramSearch
+from fisherkit.training.channels import draw_source, fit_extractor, usual_weights
+from fisherkit.training.held_out import HeldOut
+from fisherkit.training.labelled import Labelled
+from fisherkit.training.training_set import TrainingSet
 
 if TYPE_CHECKING:
     from fisherkit.settings import Settings
@@ -30,9 +31,7 @@ _IMAGES_PER_CLASS = 6
 _KEPT_SETTINGS = {"seed", "min_side", "bands", "band_axis", "min_contrast", "class_weight"}
 
 
-def choose_views(
-    samples: Sequence[Sample], targets: Targets, groups: Array | None, settings: "Settings"
-) -> tuple[list[Views], list[Views]]:
+def choose_views(labelled: Labelled, settings: "Settings") -> tuple[list[Views], list[Views]]:
     """The sets of views to train on, and to predict from.
 
     A linear head's mean score over views is its score for their mean vector. So where the head
@@ -41,7 +40,7 @@ def choose_views(
     if settings.views is not None:
         extra = settings.views
     elif settings.augment == "pursuit":
-        extra = pursue(samples, targets, groups, settings)
+        extra = pursue(labelled, settings)
     else:
         extra = {"none": (), "flip": ("flip",), "standard": STANDARD_VIEWS}[settings.augment]
     views = tuple(dict.fromkeys((*ORIGINAL, *extra)))
@@ -55,11 +54,9 @@ def choose_views(
     )
 
 
-def pursue(
-    samples: Sequence[Sample], targets: Targets, groups: Array | None, settings: "Settings"
-) -> Views:
+def pursue(labelled: Labelled, settings: "Settings") -> Views:
     """Greedily, up to four transformations that clearly help a linear head on a subset."""
-    pilot = _Pilot(samples, targets, groups, settings)
+    pilot = _Pilot(labelled, settings)
     chosen: list[str] = []
     total = pilot.vectors(ORIGINAL[0])
     best, pool = pilot.validate(total), list(TRANSFORMATIONS)
@@ -86,26 +83,25 @@ class _Pilot:
 
     def __init__(
         self,
-        samples: Sequence[Sample],
-        targets: Targets,
-        groups: Array | None,
+        labelled: Labelled,
         settings: "Settings",
     ) -> None:
         from fisherkit.settings import resolve
 
-        size = settings.pursuit_images
+        targets, size = labelled.targets, settings.pursuit_images
         size = min(2 * size, max(size, _IMAGES_PER_CLASS * len(targets.classes)))
         rows = spread_subset(targets, size, settings.seed)
         self._settings = resolve("fast", settings.model_dump(include=_KEPT_SETTINGS), {"folds": 5})
-        self._samples = [samples[row] for row in rows]
-        fitting = choose_fitting_set(self._samples, self._settings)
+        self._samples = [labelled.samples[row] for row in rows]
+        source = draw_source(self._samples, self._settings)
         with muted():
-            self._extractor = fit_extractor(fitting, self._settings)
+            self._extractor = fit_extractor(source, len(rows), self._settings)
         self._vectors: dict[str, FloatArray] = {}
-        readable = rows[self._encode(ORIGINAL[0])]
-        self._targets = targets.subset(readable)
-        groups = None if groups is None else groups[readable]
-        self._folds = make_folds(self._targets, groups, self._settings.folds, settings.seed)
+        rows = rows[self._encode(ORIGINAL[0])]
+        targets = targets.subset(rows)
+        groups = None if labelled.groups is None else labelled.groups[rows]
+        folds = make_folds(targets, groups, self._settings.folds, settings.seed)
+        self._data = TrainingSet(self._extractor, (), {}, {}, targets, folds, rows >= 0)
 
     def vectors(self, view: str) -> FloatArray:
         if view not in self._vectors:
@@ -113,17 +109,18 @@ class _Pilot:
         return self._vectors[view].astype(np.float32)
 
     def validate(self, vectors: FloatArray) -> HeldOut:
-        views = [{"mean": Block(vectors, slice(0, vectors.shape[1]))}]
-        everything = np.ones(len(vectors), bool)
-        data = TrainingSet([*views], [*views], self._targets, None, self._folds, everything, None)
+        views: dict[Views, Blocks] = {
+            ORIGINAL: {"mean": Block(vectors, slice(0, vectors.shape[1]))}
+        }
+        data = replace(self._data, train_views=views, test_views=views)
         with muted():
-            return KernelSearch(data, self._settings).held_out({"mean": 1.0}, USUAL_C)
+            return GramSearch(data, self._settings).held_out({"mean": 1.0}, USUAL_C)
 
     def _encode(self, view: str) -> Array:
         with muted():
             features = store_features(
                 self._extractor, self._samples, [(view,)], Skipped(quiet=True)
             )
-        matrix = WeightedBlocks(features.views[view,], usual_weights(list(self._extractor.blocks)))
+        matrix = WeightedBlocks(features.views[0], usual_weights(list(self._extractor.blocks)))
         self._vectors[view] = matrix.read(np.arange(len(features.rows))).astype(np.float16)
         return features.rows

@@ -1,6 +1,5 @@
 """Choosing the blocks' weights and the linear head's C, from one Gram matrix for each block."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
@@ -10,13 +9,15 @@ from fisherkit.arrays import FloatArray, IntArray
 from fisherkit.datasets.splits import spread_subset
 from fisherkit.heads.dual import DualSolution, solve_dual
 from fisherkit.heads.head import training_weights
-from fisherkit.linalg.rows import gram_of, spans
+from fisherkit.linalg.gram import gram_of
+from fisherkit.linalg.rows import spans
 from fisherkit.pipeline.blocks import WeightedBlocks, Weights, normalised
-from fisherkit.runtime.context import current
+from fisherkit.runtime import memory_choices
 from fisherkit.runtime.executors import thread_map
 from fisherkit.runtime.progress import track
 from fisherkit.training.channels import COLOUR, usual_weights
-from fisherkit.training.held_out import HeldOut, TrainingSet
+from fisherkit.training.held_out import HeldOut
+from fisherkit.training.training_set import TrainingSet
 
 if TYPE_CHECKING:
     from fisherkit.settings import Settings
@@ -28,7 +29,6 @@ _C_VALUES = (0.1, 1.0, 10.0, 100.0)
 _SHARES = (0.0, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 0.85, 1.0)
 _MOST_ROWS = 10_000
 _ROWS_OF_A_SAMPLE = 5_000  # of a larger set, whose final fit cannot use these matrices anyway
-_MEMORY_SHARE = 0.3
 _ENOUGH_HELD_OUT = 3_000
 
 
@@ -45,7 +45,7 @@ def climb(values: Sequence[Value], start: int, loss: Callable[[Value], float]) -
     return values[best]
 
 
-class KernelSearch:
+class GramSearch:
     """Cross-validates linear heads on all rows of a training set, or a sample if there are many."""
 
     def __init__(self, data: TrainingSet, settings: "Settings") -> None:
@@ -53,8 +53,8 @@ class KernelSearch:
         self._grams: dict[str, FloatArray] = {}
         self._starts: dict[int, DualSolution] = {}
         self._results: dict[tuple[object, ...], HeldOut] = {}
-        n, n_matrices = len(data.targets), len(data.train_views[0]) + 2
-        most = min(_MOST_ROWS, math.isqrt(int(_MEMORY_SHARE * current().memory / 4 / n_matrices)))
+        n, n_matrices = len(data.targets), len(data.blocks) + 2
+        most = memory_choices.rows_for_weights(min(n, _MOST_ROWS), n_matrices)
         self._rows, self._folds = np.arange(n), data.folds_holding(_ENOUGH_HELD_OUT)
         if n > most:
             size, self._folds = min(most, _ROWS_OF_A_SAMPLE), self._folds[:1]
@@ -69,7 +69,7 @@ class KernelSearch:
     def is_exact(self) -> bool:
         """Whether the matrices are those of the very vectors that heads learn from."""
         data = self._data
-        is_one_view = len(data.train_views) == 1 and data.train_views == data.test_views
+        is_one_view = len(data.train_views) == 1 and [*data.train_views] == [*data.test_views]
         return is_one_view and len(self._rows) == len(data.targets)
 
     def gram(self, weights: Weights, rows: IntArray | None = None) -> FloatArray:
@@ -117,7 +117,7 @@ class KernelSearch:
     def _compute_grams(self, weights: Weights) -> None:
         for name in weights:
             if name not in self._grams:
-                vectors = WeightedBlocks(self._data.train_views[0], {name: 1.0})
+                vectors = WeightedBlocks(self._data.blocks, {name: 1.0})
                 self._grams[name] = gram_of(vectors, self._rows)
 
     def _improve_share(self, weights: Weights, name: str, free: list[str], C: float) -> Weights:
@@ -142,7 +142,8 @@ class KernelSearch:
         gram, settings = self.gram(weights), self._settings
         targets, folds = self._data.targets.subset(self._rows), self._data.folds[self._rows]
         loss = "logistic" if settings.head == "logistic" else "hinge"
-        sample_weights = training_weights(targets, settings.class_weight)
+        given = self._data.weights_of(self._rows)
+        sample_weights = training_weights(targets, settings.class_weight, given)
 
         def score_fold(fold: int) -> tuple[IntArray, FloatArray]:
             is_held = folds == fold

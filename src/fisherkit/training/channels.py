@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -33,10 +32,11 @@ if TYPE_CHECKING:
 
 COLOUR = "lcs"
 ANYWHERE = "/anywhere"  # ends the name of a channel that ignores position
+READING_SETTINGS = ("max_pixels", "min_side", "bands", "band_axis", "draft")
 
 _USUAL_COLOUR_WEIGHT = 0.2
 _COMPONENTS_PER_SAMPLE = 1.5
-NETWORK_ARGUMENTS = {
+FISHNET_ARGUMENTS = {
     "fisher_layers": "n_layers",
     "windows": "windows",
     "projection": "projection",
@@ -49,24 +49,17 @@ NETWORK_ARGUMENTS = {
 }
 
 
-@dataclass(frozen=True)
-class FittingSet:
-    """The samples that unsupervised layers learn from, out of a collection of `n_samples`."""
-
-    source: SceneSource
-    n_samples: int
+def new_preparer(settings: "Settings") -> ImagePreparer:
+    """The unfitted preparer that the settings ask for."""
+    return ImagePreparer(**{name: getattr(settings, name) for name in READING_SETTINGS})
 
 
-def choose_fitting_set(samples: Sequence[Sample], settings: "Settings") -> FittingSet:
-    """A random subset, with a fitted preparer."""
-    rng = np.random.default_rng(settings.seed)
+def draw_source(samples: Sequence[Sample], settings: "Settings") -> SceneSource:
+    """The random subset that unsupervised layers learn from, with a fitted preparer."""
+    rng, preparer = np.random.default_rng(settings.seed), new_preparer(settings)
     rows = np.sort(rng.permutation(len(samples))[: settings.mixture_images]).tolist()
-    preparer = ImagePreparer(
-        settings.max_pixels, settings.min_side, settings.bands, settings.draft, settings.band_axis
-    )
     check_image_memory(preparer, samples)
-    source = SceneSource(preparer.fit(samples), for_the_cache([samples[row] for row in rows]))
-    return FittingSet(source, len(samples))
+    return SceneSource(preparer.fit(samples), for_the_cache([samples[row] for row in rows]))
 
 
 def plan_channels(settings: "Settings", preparer: ImagePreparer) -> list[FisherChannel]:
@@ -116,23 +109,23 @@ def plan_fused(settings: "Settings", preparer: ImagePreparer) -> list[Channel]:
 
 def check_features(settings: "Settings") -> None:
     """Refuse a mistyped name before any work."""
-    networks = [name for name in settings.features if name.lower() not in ("sift", COLOUR)]
-    for name in networks:
+    backbones = [name for name in settings.features if name.lower() not in ("sift", COLOUR)]
+    for name in backbones:
         if "/" not in name and not Path(name).is_dir():
             raise InputError(
                 f"There are no features named {name!r}. Choose among sift, lcs and the name or "
                 "folder of a pretrained network, such as facebook/dinov2-small."
             )
-    for name in networks if settings.fuse is None else [*networks, settings.fuse]:
+    for name in backbones if settings.fuse is None else [*backbones, settings.fuse]:
         Backbone.named(name)
 
 
-def fit_extractor(fitting: FittingSet, settings: "Settings") -> Extractor:
-    """Fit each unsupervised channel, or take it from the cache."""
-    source, most = fitting.source, _most_components(fitting.n_samples)
+def fit_extractor(source: SceneSource, n_samples: int, settings: "Settings") -> Extractor:
+    """Fit each channel on a `source` drawn from `n_samples`, or take it from the cache."""
+    most = _most_components(n_samples)
     if most < settings.n_components and "n_components" not in settings.model_fields_set:
         notice_once(
-            f"With only {fitting.n_samples} samples, each mixture has {most} components. "
+            f"With only {n_samples} samples, each mixture has {most} components. "
             "Set n_components for another number."
         )
         settings = settings.model_copy(update={"n_components": most})
@@ -163,20 +156,20 @@ def deepen(
     settings: "Settings",
 ) -> Extractor:
     """Put supervised Fisher layers on the first channel, cross-fitted over `folds`."""
-    from fisherkit.fishnet.channel import FisherNetworkChannel
+    from fisherkit.fishnet.channel import FishnetChannel
 
     first, *others = extractor.channels
     assert isinstance(first, FisherChannel)
-    given = {name: getattr(settings, key) for key, name in NETWORK_ARGUMENTS.items()}
+    given = {name: getattr(settings, key) for key, name in FISHNET_ARGUMENTS.items()}
     arguments = {name: value for name, value in given.items() if value is not None}
     arguments["n_descriptors"] = max(1, settings.mixture_descriptors // 4)
-    network = FisherNetworkChannel(first, random_state=settings.seed, **arguments)
+    fishnet = FishnetChannel(first, random_state=settings.seed, **arguments)
     if settings.layer_components is None:
-        network.n_components = min(network.n_components, _most_components(len(samples)))
+        fishnet.n_components = min(fishnet.n_components, _most_components(len(samples)))
     source = SceneSource(extractor.preparer, for_the_cache(samples))
     labelled = identities(source.samples), targets.matrix, targets.multilabel, folds
-    key = (extractor.preparer, network, labelled, current().memory)
-    fitted: Channel = remember(key, partial(network.fit, source, targets, folds))
+    key = (extractor.preparer, fishnet, labelled, current().memory)
+    fitted: Channel = remember(key, partial(fishnet.fit, source, targets, folds))
     return Extractor(extractor.preparer, (fitted, *others))
 
 

@@ -1,55 +1,16 @@
-"""The training set with its folds, and how held-out scores are judged."""
+"""How held-out scores are judged."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
-from fisherkit.arrays import Array, BoolArray, FloatArray, IntArray, Rows
+from fisherkit.arrays import FloatArray, IntArray
 from fisherkit.datasets.targets import NEITHER, POSITIVE, Targets
 from fisherkit.forking import cached_property
 from fisherkit.heads.calibration import Calibration
 from fisherkit.metrics.precision import mean_average_precision
-from fisherkit.pipeline.blocks import Blocks, StackedRows, WeightedBlocks, Weights
-from fisherkit.pipeline.features import subset
-
-
-@dataclass(frozen=True)
-class TrainingSet:
-    """Encoded samples. All views of a sample share its row, and so its fold.
-
-    Attributes:
-        train_views, test_views: The blocks that heads learn from, and that they predict from.
-        folds: (n,) the fold that holds each row out, or -1.
-        is_training: (n,) false for the user's own validation samples, which no final model sees.
-        key: Stands for the vectors in cache keys; None without a cache.
-    """
-
-    train_views: list[Blocks]
-    test_views: list[Blocks]
-    targets: Targets
-    groups: Array | None
-    folds: IntArray
-    is_training: BoolArray
-    key: str | None
-
-    def split(self, fold: int) -> tuple[IntArray, IntArray]:
-        """The rows to train on, and the rows held out."""
-        return np.flatnonzero(self.folds != fold), np.flatnonzero(self.folds == fold)
-
-    def folds_holding(self, n_rows: int) -> list[int]:
-        """The first folds that hold out `n_rows` between them, or all."""
-        sizes = np.bincount(self.folds[self.folds >= 0])
-        return np.flatnonzero(np.cumsum(sizes) - sizes < n_rows).tolist()
-
-    def matrix(self, weights: Weights, rows: IntArray) -> Rows:
-        """The vectors of these rows, view after view."""
-        return StackedRows(
-            [WeightedBlocks(subset(each, rows), weights) for each in self.train_views]
-        )
-
-    def repeated(self, rows: IntArray) -> IntArray:
-        """The sample behind each row of `matrix`."""
-        return np.tile(rows, len(self.train_views))
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,3 +64,9 @@ class HeldOut:
             return False
         gains = theirs.losses - ours.losses
         return bool(gains.mean() > gains.std(ddof=1) / np.sqrt(len(gains)))
+
+
+def on_common_rows(parts: Sequence[HeldOut]) -> list[HeldOut]:
+    """The scores of the rows that all parts held out, so that they can be compared."""
+    rows = reduce(np.intersect1d, (part.rows for part in parts))
+    return [part if len(part.rows) == len(rows) else part.within(rows) for part in parts]

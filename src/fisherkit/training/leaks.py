@@ -12,7 +12,7 @@ from scipy.sparse.csgraph import connected_components
 from fisherkit.arrays import Array, BoolArray, IntArray
 from fisherkit.datasets.folders import some_of
 from fisherkit.errors import UnreadableSampleError
-from fisherkit.fishnet.channel import FisherNetworkChannel
+from fisherkit.fishnet.channel import FishnetChannel
 from fisherkit.images.bags import check_bag, read_bag
 from fisherkit.images.decoding import read_raster
 from fisherkit.images.preparer import ImagePreparer
@@ -24,6 +24,8 @@ from fisherkit.pipeline.extractor import Extractor
 from fisherkit.pipeline.image_memory import check_image_memory
 from fisherkit.runtime.executors import thread_map
 from fisherkit.runtime.progress import notice_once, track
+
+NOBODY = np.empty(0, np.uint64)  # what teaches an unsupervised layer
 
 _TELLING_COLUMNS = 1024
 _TOO_HIGH = "The validation score and the probabilities will be too high"
@@ -98,28 +100,28 @@ def notice_shared_groups(training: Array | None, validation: Array | None) -> No
             )
 
 
-def notice_taught_layer(layer: str, taught_by: IntArray | None, digests: IntArray) -> None:
+def notice_taught_layer(taught_by: IntArray | None, digests: IntArray) -> None:
     """Say so if a frozen layer learned from the labels of images that have these `digests`."""
     remedy = "Measure on images that the encoder never saw, or use an unsupervised layer."
     if taught_by is None:
         notice_once(
-            f"The encoder's layer {layer} learned from labels, and its file does not say of which "
+            "The encoder's layer learned from labels, and its file does not say of which "
             f"images. If these are among them, the validation score will be too high. {remedy}"
         )
     elif (is_seen := np.isin(digests, taught_by)).any():
         notice_once(
-            f"The encoder's layer {layer} learned from the labels of "
+            "The encoder's layer learned from the labels of "
             f"{'all' if is_seen.all() else 'some'} of these images. {_TOO_HIGH}. {remedy}"
         )
 
 
-def may_know_labels(layer: str, extractor: Extractor, settings: Mapping[str, Any]) -> bool:
+def _may_know_labels(layer: str, extractor: Extractor, settings: Mapping[str, Any]) -> bool:
     """Whether a layer on this extractor, trained with these settings, may depend on labels."""
     return bool(
         layer not in ("fv", "x0")
         or settings.get("finetune")
         or (layer == "x0" and settings.get("reduction") == "supervised")
-        or any(isinstance(each, FisherNetworkChannel) for each in extractor.channels)
+        or any(isinstance(each, FishnetChannel) for each in extractor.channels)
     )
 
 
@@ -129,8 +131,8 @@ def taught_by(model: Any, layer: str) -> IntArray | None:
         return recorded[layer]
     extractor = model.extractor_.keeping(model.layers_[layer].weights)
     is_borrowed = any(isinstance(each, FrozenChannel) for each in extractor.channels)
-    is_unknown = is_borrowed or may_know_labels(layer, extractor, model.settings_)
-    return None if is_unknown else np.empty(0, np.uint64)
+    is_unknown = is_borrowed or _may_know_labels(layer, extractor, model.settings_)
+    return None if is_unknown else NOBODY
 
 
 def record_teachers(
@@ -141,7 +143,7 @@ def record_teachers(
     for name, layer in model.layers_.items():
         recorded[name] = inherited
         extractor = model.extractor_.keeping(layer.weights)
-        if inherited is not None and may_know_labels(name, extractor, model.settings_):
+        if inherited is not None and _may_know_labels(name, extractor, model.settings_):
             own = (
                 np.union1d(inherited, pixel_digests(extractor.preparer, samples))
                 if own is None

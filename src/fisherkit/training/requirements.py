@@ -1,13 +1,11 @@
 """What a training run will need, so that one that cannot fit is refused before it starts."""
 
-from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from fisherkit.descriptors.scenes import Scene, SceneSource
-from fisherkit.encoding.pyramid import N_REGIONS
+from fisherkit.heads import mlp, sgd
 from fisherkit.images.samples import Bag
-from fisherkit.pipeline.extractor import SAMPLES_PER_TASK
-from fisherkit.pipeline.features import store_folder
+from fisherkit.pipeline.features import encoding_bytes, store_folder
 from fisherkit.runtime.budget import require_disk, require_memory
 from fisherkit.runtime.context import current
 from fisherkit.training.channels import plan_channels
@@ -19,7 +17,7 @@ _WORKING_BYTES = 300 << 20  # libraries that are imported later, and the pieces 
 _BATCH_BYTES = 700 << 20  # the descriptors and posteriors of one step of fine-tuning
 
 
-def check_needs(settings: "Settings", source: SceneSource, n: int, n_classes: int) -> None:
+def check_requirements(settings: "Settings", source: SceneSource, n: int, n_classes: int) -> None:
     """Refuse a run whose largest step exceeds the memory budget, or whose vectors the disk.
 
     The channels are fitted on `source`, and `n` samples are encoded.
@@ -29,25 +27,21 @@ def check_needs(settings: "Settings", source: SceneSource, n: int, n_classes: in
         lengths = source.map(_bag_length, None, "Counting descriptors")
         n_descriptors = min(n_descriptors, sum(length for _, length in lengths))
     width = sum(
-        2
-        * channel.n_components
-        * (min(channel.dimensions or 0, preparer.bag_width_ or 1 << 30) + 3 * channel.position)
-        * (1 + N_REGIONS * channel.pyramid)
-        for channel in plan_channels(settings, preparer)
+        each.planned_width(preparer.bag_width_) for each in plan_channels(settings, preparer)
     )
     descriptor = preparer.bag_width_ or max(128, 32 * preparer.n_bands_)
     steps = {
         # The raw descriptors twice over, then their projections.
         "fitting the mixture": 10 * descriptor * n_descriptors,
-        "encoding": 6 * current().jobs * SAMPLES_PER_TASK * width,
+        "encoding": encoding_bytes(width),
         "the labels": 3 * n * n_classes,
     }
     if settings.arch == "hybrid" or settings.head == "mlp":
         widths = [min(n, settings.outputs), *settings.hidden, n_classes]
-        n_weights = sum(a * b for a, b in pairwise(widths))
-        steps["the network"] = 4 * n_weights * (settings.ensemble + 2)
+        # A finished member keeps its weights alone.
+        steps["the network"] = mlp.training_bytes(widths) * (2 + settings.ensemble) // 2
     else:
-        steps["the linear head"] = 12 * width * n_classes
+        steps["the linear head"] = sgd.training_bytes(width, n_classes) + 4 * width * n_classes
     if settings.finetune:
         # For each weight of the whitening: its copies, and on a CPU its gradient and Adam's two.
         per_weight = 10 if current().accelerator is not None else 24

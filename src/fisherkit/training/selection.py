@@ -1,13 +1,13 @@
 """Choosing a branch's head and its options on held-out training images."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fisherkit.heads.mlp import MLP
-from fisherkit.pipeline.branch import Branch
+from fisherkit.pipeline.blocks import Weights
 from fisherkit.training.held_out import HeldOut
 from fisherkit.training.trainer import LINEAR_HEADS, Recipe, Trainer
 
@@ -16,17 +16,26 @@ if TYPE_CHECKING:
 
 _ENOUGH_HELD_OUT = 300  # for a head that must be trained anew in each fold
 _MEMBERS_IN_A_TRIAL = 2  # a bag's scores are calibrated on those of a small bag
-_FEWEST_ROWS_FOR_A_NETWORK = 1_000  # under which `auto` does not try one
+_FEWEST_ROWS_FOR_AN_MLP = 1_000  # under which `auto` does not try one
 _GAMMAS = (0.25, 0.5, 1.0, 2.0, 4.0)  # for rows of unit length
 
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """A recipe, ready to be fitted on all rows, and how it did on held-out ones."""
+    """A classifier to be: a recipe for each branch, and how they did together on held-out rows.
 
-    recipe: Recipe
+    `details` go into the summary.
+    """
+
+    recipes: tuple[Recipe, ...]
     held_out: HeldOut
-    history: dict[str, list[float]] | None = None
+    details: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def weights(self) -> Weights:
+        """Each block's share of the whole."""
+        shares = ((name, r.share * w) for r in self.recipes for name, w in r.weights.items())
+        return {name: float(share) for name, share in shares}
 
 
 def open_heads(settings: "Settings", n_training: int) -> list[str]:
@@ -35,16 +44,16 @@ def open_heads(settings: "Settings", n_training: int) -> list[str]:
         return [settings.head]
     if settings.arch == "hybrid":
         return ["mlp"]
-    is_network_asked_for = settings.search or settings.ensemble > 1
-    has_enough = n_training >= _FEWEST_ROWS_FOR_A_NETWORK
-    is_open = settings.arch == "auto" and (is_network_asked_for or has_enough)
+    is_mlp_asked_for = settings.search or settings.ensemble > 1
+    has_enough = n_training >= _FEWEST_ROWS_FOR_AN_MLP
+    is_open = settings.arch == "auto" and (is_mlp_asked_for or has_enough)
     return ["svm", "mlp"] if is_open else ["svm"]
 
 
 def try_heads(trainer: Trainer, blocks: Sequence[str]) -> list[Trial]:
     """The trials of the heads that the settings leave open, on these blocks; the best first."""
     settings = trainer.settings
-    weights, C = trainer.kernels.choose(blocks)
+    weights, C = trainer.grams.choose(blocks)
     width = trainer.data.matrix(weights, np.arange(1)).shape[1]
 
     def trial(head: str) -> Trial:
@@ -55,13 +64,11 @@ def try_heads(trainer: Trainer, blocks: Sequence[str]) -> list[Trial]:
     trials = [trial(head) for head in open_heads(settings, trainer.data.is_training.sum())]
     if len(trials) == 1:
         return trials
-    linear, network = trials
-    # A network's probabilities can be better while its answers are not; those must improve too.
-    scores = network.held_out.score, linear.held_out.within(network.held_out.rows).score
-    is_better = (scores[0] or 0) > (scores[1] or 0) and network.held_out.clearly_beats(
-        linear.held_out
-    )
-    return [network, linear] if is_better else [linear, network]
+    linear, mlp = trials
+    # An MLP's probabilities can be better while its answers are not; those must improve too.
+    scores = mlp.held_out.score, linear.held_out.within(mlp.held_out.rows).score
+    is_better = (scores[0] or 0) > (scores[1] or 0) and mlp.held_out.clearly_beats(linear.held_out)
+    return [mlp, linear] if is_better else [linear, mlp]
 
 
 def _options(trainer: Trainer, head: str) -> dict[str, Any]:
@@ -79,26 +86,25 @@ def _options(trainer: Trainer, head: str) -> dict[str, Any]:
 def _trial(trainer: Trainer, recipe: Recipe) -> Trial:
     settings, folds = trainer.settings, trainer.data.folds_holding(_ENOUGH_HELD_OUT)
     is_plain = recipe.head in LINEAR_HEADS and not recipe.is_reduced
-    if is_plain and trainer.kernels.is_exact:
-        return Trial(recipe, trainer.kernels.held_out(recipe.weights, recipe.C))
+    if is_plain and trainer.grams.is_exact:
+        return Trial((recipe,), trainer.grams.held_out(recipe.weights, recipe.C))
     if folds and recipe.head == "mlp" and settings.search:
-        recipe = _search_network(trainer, recipe)
+        recipe = _search_mlp(trainer, recipe)
     if folds and recipe.head == "rbf" and settings.gamma is None:
         recipe = _best_of(trainer, [recipe.with_options(gamma=gamma) for gamma in _GAMMAS])
-    parts, networks = [], []
+    parts, mlps = [], []
     for fold in folds:
         branch = trainer.fit(recipe, fold, min(settings.ensemble, _MEMBERS_IN_A_TRIAL))
         parts.append(trainer.score(branch, fold))
-        networks += [head for head in branch.heads if isinstance(head, MLP)][:1]
+        mlps += [head for head in branch.heads if isinstance(head, MLP)][:1]
     held_out = HeldOut.join(parts, trainer.data.targets)
-    if not networks:
-        return Trial(recipe, held_out)
-    return Trial(
-        recipe.with_options(schedule=networks[0].schedule_), held_out, networks[0].history_
-    )
+    if not mlps:
+        return Trial((recipe,), held_out)
+    replayed = recipe.with_options(schedule=mlps[0].schedule_)
+    return Trial((replayed,), held_out, {"history": mlps[0].history_})
 
 
-def _search_network(trainer: Trainer, recipe: Recipe) -> Recipe:
+def _search_mlp(trainer: Trainer, recipe: Recipe) -> Recipe:
     """The paper's search, one option at a time: step size, depth, width, then dropout."""
     rate, hidden = recipe.options["learning_rate"], recipe.options["hidden"]
     width = hidden[0] if hidden else 1024
@@ -117,16 +123,4 @@ def _search_network(trainer: Trainer, recipe: Recipe) -> Recipe:
 
 def _best_of(trainer: Trainer, recipes: list[Recipe]) -> Recipe:
     """The recipe that does best on the first fold. All share one reduction."""
-    inputs = trainer.inputs(recipes[0], fold=0)
-    if inputs.validation is None:
-        return recipes[0]
-    vectors, targets = inputs.validation
-    heads = trainer.fit_heads(inputs, [(recipe, 0) for recipe in recipes])
-    rows = np.arange(len(targets))
-    losses = [HeldOut(rows, head.class_scores(vectors), targets).loss for head in heads]
-    return recipes[int(np.argmin(losses))]
-
-
-def refit(trainer: Trainer, trial: Trial, share: Any = 1.0) -> Branch:
-    """The trial's branch, fitted on all training rows with all its members."""
-    return replace(trainer.fit(trial.recipe, None, trainer.settings.ensemble), share=share)
+    return recipes[int(np.argmin(trainer.losses(recipes)))]

@@ -1,95 +1,94 @@
 """Training a classifier: choose on held-out images, refit on all, and name the layers."""
 
 import re
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fisherkit.encoding.whitening import Whitening
 from fisherkit.heads.calibration import Calibration
+from fisherkit.heads.linear import LinearSVM
 from fisherkit.heads.mlp import MLP
 from fisherkit.pipeline.backbones import pooled_block
-from fisherkit.pipeline.blocks import WeightedBlocks, normalised
+from fisherkit.pipeline.blocks import normalised, subset
 from fisherkit.pipeline.branch import Branch
 from fisherkit.pipeline.embedding import Embedding, HiddenLayer
 from fisherkit.pipeline.extractor import Extractor
-from fisherkit.pipeline.features import subset
 from fisherkit.runtime.progress import notice_once
-from fisherkit.training.fusion import Candidate, on_common_rows, try_fusions
-from fisherkit.training.held_out import HeldOut, TrainingSet
+from fisherkit.training.finetuning import finetune
+from fisherkit.training.fusion import fuse_with_probe, try_fusions
+from fisherkit.training.held_out import on_common_rows
 from fisherkit.training.selection import Trial, try_heads
 from fisherkit.training.trainer import LINEAR_HEADS, Trainer
-from fisherkit.training.training_set import Prepared
+from fisherkit.training.training_set import TrainingSet
 
 if TYPE_CHECKING:
     from fisherkit.settings import Settings
 
+_SOLVER = ("solver", "quantised")
 _ROWS_FOR_A_BAG = 8_000  # that the PCA of its members' layers learns from
 
 
-@dataclass(frozen=True, eq=False)
-class Trained:
-    """The parts of a fitted classifier. `summary` holds plain values, for people to read."""
-
-    extractor: Extractor
-    branches: tuple[Branch, ...]
-    calibration: Calibration
-    layers: dict[str, Embedding]
-    summary: dict[str, Any]
-
-
-def train(prepared: Prepared, settings: "Settings") -> Trained:
-    """Choose the branch, fit it on all training rows and calibrate it on held-out scores."""
-    data, extractor = prepared.data, prepared.extractor
-    candidates = _compare(Trainer(data, settings), list(extractor.blocks))
-    chosen = next(iter(candidates.values()))
-    best, held_out = chosen.parts[0].trial, chosen.held_out
-    if settings.ensemble > 1 and best.recipe.head in LINEAR_HEADS:
+def train(
+    data: TrainingSet, settings: "Settings"
+) -> tuple[Extractor, tuple[Branch, ...], Calibration, dict[str, Embedding], dict[str, Any]]:
+    """The extractor, branches, calibration, layers and summary of the best trial."""
+    trainer = Trainer(data, settings)
+    data, trials = _try(trainer)
+    best = next(iter(trials.values()))
+    if settings.ensemble > 1 and best.recipes[0].head in LINEAR_HEADS:
         notice_once("A linear head is the same from every seed, so the ensemble has one member.")
-    branches = chosen.refit()
-    compared = on_common_rows([each.held_out for each in candidates.values()])
-    scores = {name: each.score for name, each in zip(candidates, compared, strict=True)}
-
-    layers = name_layers(branches[0], extractor, data, settings) | {"fv": Embedding(chosen.weights)}
-    used = {name for layer in layers.values() for name in layer.weights}
-    summary = summarise(best, held_out, scores, prepared) | {"weights": chosen.weights}
-    return Trained(extractor.keeping(used), branches, held_out.calibration, layers, summary)
+    branches = tuple(map(trainer.refit, best.recipes))
+    weights = {name: weight for name, weight in best.weights.items() if weight}
+    layers = _name_layers(branches[0], data, settings) | {"fv": Embedding(weights)}
+    extractor = data.extractor.keeping({name for each in layers.values() for name in each.weights})
+    summary = _summarise(trials, branches[0], data)
+    return extractor, branches, best.held_out.calibration, layers, summary
 
 
-def _compare(trainer: Trainer, blocks: list[str]) -> dict[str, Candidate]:
-    """What the settings leave open, the best first."""
-    if trainer.settings.fuse is not None and len(blocks) > 1:
-        return try_fusions(trainer, blocks, pooled_block(trainer.settings.fuse))
-    return {trial.recipe.head: Candidate.of(trainer, trial) for trial in try_heads(trainer, blocks)}
+def _try(trainer: Trainer) -> tuple[TrainingSet, dict[str, Trial]]:
+    """The trials that the settings leave open, the best first; and the set that they now read."""
+    data, settings = trainer.data, trainer.settings
+    pooled = pooled_block(settings.fuse) if settings.fuse and len(data.blocks) > 1 else None
+    heads = try_heads(trainer, [name for name in data.blocks if name != pooled])
+    if settings.finetune:
+        data, trials = finetune(trainer, heads[0])
+        if pooled:  # the backbone stays frozen, so only scores can be fused
+            fused, probe = fuse_with_probe(trainer, trials["fine-tuned"], pooled)
+            trials = {"score fusion": fused, **trials, "network alone": probe}
+        return data, trials
+    if pooled:
+        return data, try_fusions(trainer, heads[0], pooled)
+    return data, {trial.recipes[0].head: trial for trial in heads}
 
 
-def summarise(
-    best: Trial, held_out: HeldOut, candidates: dict[str, float | None], prepared: Prepared
-) -> dict[str, Any]:
-    """What was chosen, and how it did."""
-    recipe, data = best.recipe, prepared.data
+def _summarise(trials: dict[str, Trial], branch: Branch, data: TrainingSet) -> dict[str, Any]:
+    """What was chosen and how it did, in plain values for people to read."""
+    best = next(iter(trials.values()))
+    compared = on_common_rows([each.held_out for each in trials.values()])
+    recipe, head = best.recipes[0], getattr(branch.heads[0], "svm", branch.heads[0])
     options = {name: value for name, value in recipe.options.items() if value is not None}
+    solver = {name: getattr(head, f"{name}_") for name in _SOLVER if isinstance(head, LinearSVM)}
     return {
         "n_images": int(data.is_training.sum()),
         "head": recipe.head,
         "options": options if recipe.head == "mlp" else {"C": recipe.C, **options},
-        "weights": recipe.weights,
-        "views": [view for views in prepared.test_views for view in views],
+        "weights": best.weights,
+        "views": [view for views in data.test_views for view in views],
         "metric": "map" if data.targets.multilabel else "accuracy",
-        "validation_score": held_out.score,
-        "n_validation_images": len(held_out.rows),
-        "candidates": candidates,
-        "history": best.history,
+        "validation_score": best.held_out.score,
+        "n_validation_images": len(best.held_out.rows),
+        "candidates": {name: each.score for name, each in zip(trials, compared, strict=True)},
+        "history": None,
+        **best.details,
+        "memory_choices": solver,
     }
 
 
-def name_layers(
-    branch: Branch, extractor: Extractor, data: TrainingSet, settings: "Settings"
-) -> dict[str, Embedding]:
+def _name_layers(branch: Branch, data: TrainingSet, settings: "Settings") -> dict[str, Embedding]:
     """fv, then fv2, … of a Fisher network, then x0 and the hidden layers x1, …"""
     layers = {"fv": Embedding(branch.weights)}
-    for name in extractor.blocks:
+    for name in data.extractor.blocks:
         depth = re.search(r"/(fv\d+)$", name)
         if depth and (name in branch.weights or settings.arch == "fishnet"):
             layers[depth[1]] = Embedding(normalised({name: 1.0}))
@@ -100,9 +99,7 @@ def name_layers(
     n_hidden = len(members[0].hidden) if members else 0
     if len(members) > 1:
         order = np.random.default_rng(settings.seed).permutation(np.flatnonzero(data.is_training))
-        blocks = subset(data.train_views[0], np.sort(order[:_ROWS_FOR_A_BAG]))
-        inputs: Any = WeightedBlocks(blocks, branch.weights)
-        inputs = inputs if branch.reduction is None else branch.reduction.transform(inputs)
+        inputs = branch.inputs(subset(data.blocks, np.sort(order[:_ROWS_FOR_A_BAG])))
     for number in range(1, n_hidden + 1):
         stages: tuple[Any, ...] = (HiddenLayer(members, number),)
         if len(members) > 1:

@@ -1,4 +1,4 @@
-"""A recipe is a branch before it is fitted. The trainer fits one on any rows of a training set."""
+"""Fitting a branch on any rows of a training set: its reduction, then its heads."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -17,18 +17,20 @@ from fisherkit.heads.linear import LinearSVM
 from fisherkit.heads.mlp import MLP
 from fisherkit.heads.random_features import RandomFeatures
 from fisherkit.heads.reduction import SupervisedReduction
-from fisherkit.linalg.rows import RowSubset, spans
+from fisherkit.linalg.rows import RowSubset, map_batches, spans
 from fisherkit.pipeline.blocks import WeightedBlocks, Weights
-from fisherkit.pipeline.branch import Branch, KernelHead, Scorer
+from fisherkit.pipeline.branch import Branch, RandomFeatureHead, Scorer
 from fisherkit.pipeline.embedding import Stage
-from fisherkit.pipeline.features import store_folder, subset
+from fisherkit.pipeline.features import store_folder
+from fisherkit.runtime import memory_choices
 from fisherkit.runtime.budget import require_memory
 from fisherkit.runtime.context import current
 from fisherkit.runtime.executors import distribute
 from fisherkit.runtime.progress import track
 from fisherkit.storage.objects import digest_of
-from fisherkit.training.block_weights import KernelSearch
-from fisherkit.training.held_out import TrainingSet
+from fisherkit.training.block_weights import GramSearch
+from fisherkit.training.held_out import HeldOut
+from fisherkit.training.training_set import TrainingSet
 
 if TYPE_CHECKING:
     from fisherkit.settings import Settings
@@ -38,31 +40,40 @@ LINEAR_HEADS = ("svm", "logistic")
 _ROWS_PER_OUTPUT = 3  # that a whitening learns from
 _AMPLE_ROWS = 6_000  # a whitening from so many gains nothing from the held-out ones
 _TRANSFORMED_ROWS = 1024
-_ARRAY_SHARE = 0.1  # of the budget
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Recipe:
-    """`options` are arguments of the MLP, or `gamma` of the random features."""
+    """A branch before it is fitted on all rows.
+
+    Attributes:
+        options: Arguments of the MLP, or `gamma` of the random features.
+        share, factor: Its say in a fusion of scores, and what its scores are multiplied by.
+        fitted: The branch, if fine-tuning has made it already.
+    """
 
     weights: Weights
     head: str
     C: float
     is_reduced: bool
     options: dict[str, Any]
+    share: float = 1.0
+    factor: float | FloatArray = 1.0
+    fitted: Branch | None = None
 
     def with_options(self, **options: Any) -> "Recipe":
         return replace(self, options=self.options | options)
 
 
 @dataclass(frozen=True, eq=False)
-class Inputs:
+class _Inputs:
     """What heads learn from. `gram` is that of `vectors`, where it is known already."""
 
     reduction: Stage | None
     vectors: Rows | Array
     targets: Targets
     groups: Array | None
+    sample_weight: FloatArray | None
     validation: tuple[Rows | Array, Targets] | None
     gram: FloatArray | None
     key: tuple[Any, ...] | None
@@ -73,27 +84,41 @@ class Trainer:
 
     def __init__(self, data: TrainingSet, settings: "Settings") -> None:
         self.data, self.settings = data, settings
-        self.kernels = KernelSearch(data, settings)
-        self._reduced: dict[tuple[Any, ...], Inputs] = {}
+        self.grams = GramSearch(data, settings)
+        self._reduced: dict[tuple[Any, ...], _Inputs] = {}
         self._ample: dict[tuple[Any, ...], Stage] = {}
 
     def fit(self, recipe: Recipe, fold: int | None, n_members: int = 1) -> Branch:
         """A branch that has not seen `fold`; with None, one fitted on all training rows."""
-        inputs = self.inputs(recipe, fold)
+        inputs = self._inputs(recipe, fold)
         n_members = 1 if recipe.head in LINEAR_HEADS else n_members
-        heads = self.fit_heads(inputs, [(recipe, member) for member in range(n_members)])
+        heads = self._fit_heads(inputs, [(recipe, member) for member in range(n_members)])
         return Branch(recipe.weights, inputs.reduction, tuple(heads))
+
+    def refit(self, recipe: Recipe) -> Branch:
+        """The recipe's branch on all training rows, with all its members."""
+        branch = recipe.fitted or self.fit(recipe, None, self.settings.ensemble)
+        return replace(branch, share=recipe.factor)
+
+    def losses(self, recipes: list[Recipe]) -> list[float]:
+        """The loss on the first fold of recipes that share one reduction; 0 if it is unknown."""
+        inputs = self._inputs(recipes[0], fold=0)
+        if inputs.validation is None:
+            return [0.0] * len(recipes)
+        (vectors, targets), rows = inputs.validation, self.data.split(0)[1]
+        heads = self._fit_heads(inputs, [(recipe, 0) for recipe in recipes])
+        return [HeldOut(rows, head.class_scores(vectors), targets).loss for head in heads]
 
     def score(self, branch: Branch, fold: int) -> tuple[IntArray, FloatArray]:
         """The rows that `fold` holds out, and the branch's scores for them."""
         held = self.data.split(fold)[1]
-        scores = [
-            branch.class_scores([subset(each, held[span]) for each in self.data.test_views])
-            for span in spans(len(held), _TRANSFORMED_ROWS)
-        ]
-        return held, np.vstack(scores)
 
-    def fit_heads(self, inputs: Inputs, wanted: list[tuple[Recipe, int]]) -> list[Scorer]:
+        def scores(batch: IntArray) -> FloatArray:
+            return branch.class_scores(self.data.test_blocks(held[batch]))
+
+        return held, map_batches(scores, len(held), _TRANSFORMED_ROWS)
+
+    def _fit_heads(self, inputs: _Inputs, wanted: list[tuple[Recipe, int]]) -> list[Scorer]:
         """A head for each recipe and member number: from the cache, threads or the cluster."""
         models = [self._unfitted(recipe, member) for recipe, member in wanted]
         places: list[Checkpoint[Scorer]] = [Checkpoint((inputs.key, each)) for each in models]
@@ -111,33 +136,27 @@ class Trainer:
                 advance()
         return [head for head in heads if head is not None]
 
-    def inputs(self, recipe: Recipe, fold: int | None) -> Inputs:
+    def _inputs(self, recipe: Recipe, fold: int | None) -> _Inputs:
         """The vectors of the rows outside `fold`, reduced if the recipe says so."""
         data, settings = self.data, self.settings
         name = (*recipe.weights.items(), fold)
         if recipe.is_reduced and name in self._reduced:
             return self._reduced[name]
-        rows, held = (
-            data.split(fold) if fold is not None else (np.flatnonzero(data.is_training), None)
-        )
-        samples = data.repeated(rows)
+        rows, held = data.split(fold)
+        samples = np.tile(rows, len(data.train_views))
         targets = data.targets.subset(samples)
         groups = samples if data.groups is None else data.groups[samples]
         vectors: Rows | Array = data.matrix(recipe.weights, rows)
         uses_gram = recipe.is_reduced or (
             settings.solver != "sgd" and settings.quantise is not True
         )
-        gram = (
-            self.kernels.gram(recipe.weights, rows) if self.kernels.is_exact and uses_gram else None
-        )
-        # Held-out labels and groups count too: they decide a network's schedule.
-        labels = data.targets.classes, data.targets.matrix, data.groups
-        key = data.key and (data.key, recipe.weights, rows, labels, current().memory)
-        inputs = Inputs(None, vectors, targets, groups, None, gram, key or None)
+        gram = self.grams.gram(recipe.weights, rows) if self.grams.is_exact and uses_gram else None
+        key = (data.key, recipe.weights, rows, current().memory) if data.key else None
+        inputs = _Inputs(None, vectors, targets, groups, data.weights_of(samples), None, gram, key)
         if recipe.is_reduced:
             inputs = self._reduce(inputs, recipe, len(rows))
-        if held is not None and (data.targets.matrix[held] == POSITIVE).any():
-            vectors = WeightedBlocks(subset(data.test_views[0], held), recipe.weights)
+        if (data.targets.matrix[held] == POSITIVE).any():
+            vectors = WeightedBlocks(data.test_blocks(held)[0], recipe.weights)
             if inputs.reduction is not None:
                 vectors = transform_rows(inputs.reduction, vectors, key and (key, held))
             inputs = replace(inputs, validation=(vectors, data.targets.subset(held)))
@@ -145,7 +164,7 @@ class Trainer:
             self._reduced = {name: inputs}
         return inputs
 
-    def _reduce(self, inputs: Inputs, recipe: Recipe, n_samples: int) -> Inputs:
+    def _reduce(self, inputs: _Inputs, recipe: Recipe, n_samples: int) -> _Inputs:
         settings, X = self.settings, inputs.vectors
         if settings.reduction == "supervised":
             require_memory(12 * X.shape[0] * settings.outputs, "the supervised reduction")
@@ -162,11 +181,11 @@ class Trainer:
             whitening = self._ample[name]
         else:
             most = max(_AMPLE_ROWS * 2 // 3, _ROWS_PER_OUTPUT * settings.outputs)
-            most_affordable = int((0.4 * current().memory / 12) ** 0.5)
+            size = memory_choices.rows_for_whitening(min(most, X.shape[0]), X.shape[1], True)
             unfitted = Whitening(
                 settings.outputs,
                 settings.whitening,
-                max_samples=min(most, most_affordable),
+                max_samples=size,
                 random_state=settings.seed,
             )
             whitening = remember((inputs.key, unfitted), partial(unfitted.fit, X, gram=inputs.gram))
@@ -190,7 +209,7 @@ class Trainer:
         features = RandomFeatures(
             recipe.head, settings.random_features, random_state=seed, **recipe.options
         )
-        return KernelHead(features, svm)
+        return RandomFeatureHead(features, svm)
 
 
 def transform_rows(stage: Stage, rows: Rows | Array, key: Any) -> Rows | Array:
@@ -198,7 +217,7 @@ def transform_rows(stage: Stage, rows: Rows | Array, key: Any) -> Rows | Array:
     n = rows.shape[0]
     width = stage.transform(RowSubset(rows, np.arange(1))).shape[1]
     names = [row.to_bytes(16) for row in range(n)]
-    is_small = 2 * n * width <= _ARRAY_SHARE * current().memory
+    is_small = memory_choices.reduced_rows_fit_in_array(2 * n * width)
     folder = store_folder(2 * n * width, "the reduced vectors", is_reusable=bool(key))
     # Without a key the store is this call's alone.
     name = cache_key(key, stage) if key else np.random.default_rng().bytes(16).hex()
@@ -217,14 +236,15 @@ def _unshared(targets: Targets) -> Targets:
     return replace(targets, classes=targets.classes.copy())
 
 
-def _fit_head(inputs: Inputs, head: Any) -> Scorer:
-    X, y, key = inputs.vectors, _unshared(inputs.targets), inputs.key
+def _fit_head(inputs: _Inputs, head: Any) -> Scorer:
+    X, key = inputs.vectors, inputs.key
+    labels = _unshared(inputs.targets), inputs.sample_weight
     if isinstance(head, MLP):
         return head.fit(
-            X, y, groups=inputs.groups, validation=inputs.validation, checkpoint_key=key
+            X, *labels, groups=inputs.groups, validation=inputs.validation, checkpoint_key=key
         )
-    if isinstance(head, KernelHead):
+    if isinstance(head, RandomFeatureHead):
         features = transform_rows(head.features.fit(X), X, None)
-        head.svm.fit(features, y, checkpoint_key=key and (key, head.features))
+        head.svm.fit(features, *labels, checkpoint_key=key and (key, head.features))
         return head
-    return head.fit(X, y, gram=inputs.gram, checkpoint_key=key)
+    return head.fit(X, *labels, gram=inputs.gram, checkpoint_key=key)

@@ -5,15 +5,22 @@ from typing import TYPE_CHECKING, Any
 
 from fisherkit.images.preparer import ImagePreparer
 from fisherkit.runtime.progress import notice_once
-from fisherkit.training.channels import COLOUR, NETWORK_ARGUMENTS, n_fisher_layers
+from fisherkit.training.channels import COLOUR, FISHNET_ARGUMENTS, READING_SETTINGS, n_fisher_layers
 
 if TYPE_CHECKING:
     from fisherkit.settings import Settings
 
-_READING = ("max_pixels", "min_side", "bands", "band_axis", "draft")
 _GRID = ("step", "cell", "scales")
 _SIFT = ("min_contrast", "sift_dimensions")
-_OF_IMAGES = (*_READING, "features", *_GRID, *_SIFT, "colour_dimensions", "position", "pyramid")
+_OF_IMAGES = (
+    *READING_SETTINGS,
+    "features",
+    *_GRID,
+    *_SIFT,
+    "colour_dimensions",
+    "position",
+    "pyramid",
+)
 _OF_MIXTURES = (
     "n_components",
     "assignment",
@@ -23,17 +30,17 @@ _OF_MIXTURES = (
 )
 _OF_CHANNELS = (*_OF_IMAGES, "descriptor_dimensions", "token_components", *_OF_MIXTURES)
 _OF_REDUCTION = ("outputs", "whitening")
-_OF_NETWORKS = ("hidden", "dropout", "learning_rate", "max_epochs", "search", "bag_outputs")
+_OF_MLPS = ("hidden", "dropout", "learning_rate", "max_epochs", "search", "bag_outputs")
 _OF_VIEWS = ("augment", "views", "train_augment", "test_augment", "pursuit_images")
 
-# Some settings, whether they are idle, and why.
+# Some settings, whether they have no effect, and why.
 Rule = tuple[Iterable[str], bool, str]
 
 
 def inherit(settings: "Settings", source: Mapping[str, Any]) -> "Settings":
     """The settings of a model on frozen layers, whose channels follow the `source` settings."""
     values, given = dict(settings), settings.model_fields_set
-    fixed = [name for name in (*_OF_CHANNELS, *NETWORK_ARGUMENTS) if name in source]
+    fixed = [name for name in (*_OF_CHANNELS, *FISHNET_ARGUMENTS) if name in source]
     if "max_pixels" in given:  # nothing learned depends on it
         fixed.remove("max_pixels")
     ignored = [name for name in fixed if name in given and values[name] != source[name]]
@@ -41,7 +48,7 @@ def inherit(settings: "Settings", source: Mapping[str, Any]) -> "Settings":
     return settings.model_construct(given - {*fixed}, **values | {n: source[n] for n in fixed})
 
 
-def notice_idle_in_encoder(settings: "Settings", preparer: ImagePreparer, whitens: bool) -> None:
+def notice_unused_in_encoder(settings: "Settings", preparer: ImagePreparer, whitens: bool) -> None:
     """For a model that learns without labels."""
     used = {"seed", "colour_weight", "fuse", *_OF_CHANNELS, *_OF_REDUCTION}
     others = [name for name in dict(settings) if name not in used]
@@ -53,17 +60,17 @@ def notice_idle_in_encoder(settings: "Settings", preparer: ImagePreparer, whiten
     )
 
 
-def notice_idle_in_classifier(
+def notice_unused_in_classifier(
     settings: "Settings", preparer: ImagePreparer, heads: Collection[str], has_validation: bool
 ) -> None:
     """For a classifier that will try these `heads`."""
     is_shallow = n_fisher_layers(settings) == 1
-    layer_settings = [name for name in NETWORK_ARGUMENTS if name != "fisher_layers"]
+    layer_settings = [name for name in FISHNET_ARGUMENTS if name != "fisher_layers"]
     has_views = bool(settings.views) or (settings.views is None and settings.augment != "none")
     uses_views = settings.train_augment or settings.test_augment
     _apply(
         settings,
-        ((*NETWORK_ARGUMENTS, *_OF_VIEWS), preparer.holds_bags_, "these are bags of descriptors"),
+        ((*FISHNET_ARGUMENTS, *_OF_VIEWS), preparer.holds_bags_, "these are bags of descriptors"),
         *_channel_rules(settings, preparer),
         (layer_settings, is_shallow, "there is no Fisher layer (--arch fishnet)"),
         (["augment"], settings.views is not None, "views takes its place"),
@@ -97,7 +104,7 @@ def _head_rules(settings: "Settings", heads: set[str]) -> list[Rule]:
     is_reduced = settings.arch == "hybrid" or settings.reduction == "supervised"
     is_linear = heads <= {"svm", "logistic"}
     return [
-        (_OF_NETWORKS, "mlp" not in heads, "no network is trained (--arch hybrid)"),
+        (_OF_MLPS, "mlp" not in heads, "no network is trained (--arch hybrid)"),
         (["bag_outputs"], settings.ensemble == 1, "the ensemble has one member"),
         (_OF_REDUCTION, is_linear and not is_reduced, "a linear head reads the whole vector"),
         (["solver", "quantise"], heads == {"mlp"}, "the head is a network"),
@@ -109,8 +116,8 @@ def _head_rules(settings: "Settings", heads: set[str]) -> list[Rule]:
 def _apply(settings: "Settings", *rules: Rule) -> None:
     values, usual = dict(settings), dict(type(settings)())
     changed = {name for name in settings.model_fields_set if values[name] != usual[name]}
-    for names, is_idle, reason in rules:
-        if is_idle:
+    for names, is_unused, reason in rules:
+        if is_unused:
             _notice([name for name in names if name in changed], reason)
             changed -= {*names}
 

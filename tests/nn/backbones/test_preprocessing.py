@@ -56,7 +56,7 @@ def save_efficientnet(folder):
 
 def input_of(backbone):
     given = []
-    hook = backbone.network()._module.register_forward_pre_hook(
+    hook = backbone.loaded()._module.register_forward_pre_hook(
         lambda module, _, named: given.append(named["pixel_values"]), with_kwargs=True
     )
     with hook:

@@ -7,8 +7,8 @@ import torch
 import fisherkit as fk
 from fisherkit.encoding.em import expectation_on_cpu, fit_mixture
 from fisherkit.nn.gpu import accelerator
-from fisherkit.pipeline.devices import open_device, running
-from fisherkit.runtime.context import current
+from fisherkit.runtime.accelerator import open_device
+from fisherkit.runtime.context import current, using
 from tests import synthetic
 from tests.nn.devices import cosines
 
@@ -37,7 +37,7 @@ def test_the_expectation_is_the_kernels(cuda, assignment, is_weighted, monkeypat
 def test_em_finds_the_same_mixture(cuda):
     data = clusters()[0]
     expected = fit_mixture(data, 5)
-    with running(cuda):
+    with using(device=cuda):
         found = fit_mixture(data, 5)
     assert np.allclose(found.means, expected.means, atol=1e-3)
     assert not np.array_equal(found.means, expected.means)
@@ -48,7 +48,7 @@ def test_the_whitening_is_the_same(cuda, shape):
     rng = np.random.default_rng(0)
     X = (rng.normal(size=(shape[0], 12)) * 0.7 ** np.arange(12)) @ rng.normal(size=(12, shape[1]))
     expected = fk.Whitening(8).fit(X + 3)
-    with running(cuda):
+    with using(device=cuda):
         whitening = fk.Whitening(8).fit(X + 3)
         found = whitening.project(X + 3)
     assert np.allclose(whitening.explained_variance_, expected.explained_variance_, rtol=1e-3)
@@ -57,7 +57,7 @@ def test_the_whitening_is_the_same(cuda, shape):
 
 def test_the_device_lets_go_of_a_whitening_that_is_gone(cuda):
     X, resident = clusters(50)[0], open_device(cuda)._resident
-    with running(cuda):
+    with using(device=cuda):
         whitening = fk.Whitening(3).fit(X)
         whitening.transform(X)
     key = id(whitening.components_)
@@ -76,14 +76,14 @@ def test_without_dropout_the_network_takes_the_same_steps(cuda, multilabel):
         return network.fit(X, y).weights_, network.class_scores(X)
 
     expected = fit()
-    with running(cuda), torch.no_grad():
+    with using(device=cuda), torch.no_grad():
         found = fit()
     assert all(np.allclose(*pair, atol=1e-4) for pair in zip(found[0], expected[0], strict=True))
     assert np.allclose(found[1], expected[1], atol=1e-3)
 
 
 def test_a_model_trained_on_the_device_is_an_ordinary_one(cuda, tmp_path):
-    settings = synthetic.TINY | synthetic.TINY_NETWORK | {"folds": 2}
+    settings = synthetic.TINY | synthetic.TINY_MLP | {"folds": 2}
     model = fk.ImageClassifier("hybrid", settings=settings, device=cuda)
     fk.save(model.fit(*synthetic.textures()), tmp_path / "model.fisher")
     loaded, (images, labels) = fk.load(tmp_path / "model.fisher"), synthetic.textures(seed=1)
@@ -101,9 +101,9 @@ def test_the_fisher_network_stays_on_the_cpu_with_a_notice(cuda, caplog):
 
 
 def test_a_device_is_inherited_until_another_is_named(cuda):
-    with running(f" {cuda.upper()} "), running(jobs=1):
+    with using(device=f" {cuda.upper()} "), using(jobs=1):
         assert current().accelerator is not None
-        with running("cpu"):
+        with using(device="cpu"):
             assert current().accelerator is None
 
 
@@ -118,5 +118,5 @@ def test_a_full_gpu_is_a_message(cuda, monkeypatch):
         raise torch.cuda.OutOfMemoryError
 
     monkeypatch.setattr(accelerator, "upload", refuse)
-    with running(cuda), pytest.raises(fk.InputError, match="--device cpu"):
+    with using(device=cuda), pytest.raises(fk.InputError, match="--device cpu"):
         fk.Whitening(2).fit(clusters(5)[0])

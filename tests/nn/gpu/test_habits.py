@@ -9,10 +9,9 @@ import torch
 
 import fisherkit as fk
 from fisherkit.images.samples import Picture
-from fisherkit.nn.backbones.model import Network
+from fisherkit.nn.backbones.model import LoadedBackbone
 from fisherkit.nn.gpu import accelerator
 from fisherkit.pipeline.backbones import Backbone
-from fisherkit.pipeline.devices import running
 from fisherkit.runtime.context import current, using
 from fisherkit.runtime.executors import thread_map
 from tests.backbones import save_backbone
@@ -37,9 +36,9 @@ def backbone(tmp_path):
 @pytest.fixture
 def network_on_gpu(backbone, monkeypatch):
     """It takes itself to be on a GPU, while its tensors stay here."""
-    network = copy.copy(backbone.network())
+    network = copy.copy(backbone.loaded())
     network._device = torch.device("cuda:0")
-    monkeypatch.setattr(Network, "_input", lambda self, picture: torch.zeros(1, 3, 32, 32))
+    monkeypatch.setattr(LoadedBackbone, "_input", lambda self, picture: torch.zeros(1, 3, 32, 32))
     return network
 
 
@@ -50,7 +49,7 @@ def test_plain_cuda_is_the_callers_gpu_on_every_thread(monkeypatch):
     monkeypatch.setattr(accelerator, "TorchAccelerator", lambda on: SimpleNamespace(device=on))
     for index in (6, 7):
         monkeypatch.setattr(torch.cuda, "current_device", lambda index=index: index)
-        with running("cuda", jobs=2):
+        with using(device="cuda", jobs=2):
             seen = thread_map(lambda _: (current().device, current().accelerator.device), range(4))
             assert set(seen) == {(f"cuda:{index}", torch.device("cuda", index))}
 
@@ -60,7 +59,7 @@ def test_tf32_is_off_while_vectors_are_made_and_as_it_was_after(
 ):
     request.addfinalizer(lambda: setattr(MATMUL, "allow_tf32", False))
     MATMUL.allow_tf32 = True
-    seen, forward = [], Network._forward
+    seen, forward = [], LoadedBackbone._forward
     stand_in = accelerator.TorchAccelerator(torch.device("cpu"))
     stand_in._encoder = SimpleNamespace(encode=lambda *_: seen.append(tf32()))
 
@@ -69,7 +68,7 @@ def test_tf32_is_off_while_vectors_are_made_and_as_it_was_after(
         seen.append(tf32())
         return forward(*arguments)
 
-    monkeypatch.setattr(Network, "_forward", spy)
+    monkeypatch.setattr(LoadedBackbone, "_forward", spy)
     stand_in.encode([], [])
     network_on_gpu.run([PICTURE])
     assert seen == [(False, False)] * 3
@@ -77,12 +76,12 @@ def test_tf32_is_off_while_vectors_are_made_and_as_it_was_after(
 
 
 def test_a_gpu_that_fills_while_a_network_runs_is_one_message(network_on_gpu, monkeypatch):
-    monkeypatch.setattr(Network, "_forward", fill_the_gpu)
+    monkeypatch.setattr(LoadedBackbone, "_forward", fill_the_gpu)
     with pytest.raises(fk.InputError, match=r"^The GPU has run out of memory"):
         network_on_gpu.run([PICTURE])
 
 
 def test_a_full_gpu_is_not_blamed_on_the_network(backbone, monkeypatch):
-    monkeypatch.setattr(Network, "__init__", fill_the_gpu)
+    monkeypatch.setattr(LoadedBackbone, "__init__", fill_the_gpu)
     with using(device="cuda:0"), pytest.raises(fk.InputError, match=r"^The GPU has run out"):
-        backbone.network()
+        backbone.loaded()

@@ -21,7 +21,7 @@ from fisherkit.runtime.context import current
 from tests import synthetic
 from tests.backbones import save_backbone
 
-SETTINGS = synthetic.TINY | synthetic.TINY_NETWORK | {"finetune_epochs": 2, "max_epochs": 6}
+SETTINGS = synthetic.TINY | synthetic.TINY_MLP | {"finetune_epochs": 2, "max_epochs": 6}
 
 
 def faint_bags(folder, n, seed):
@@ -80,7 +80,9 @@ def test_the_network_is_the_model_before_and_after_its_steps(cuda, head):
     settings = SETTINGS | {"pyramid": True, "folds": 2, "colour_weight": 0.3}
     model = fk.ImageClassifier("hybrid", head=head, settings=settings).fit(images, labels)
     (branch,), extractor, samples = model.branches_, model.extractor_, as_samples(images)
-    network = tuner.Network(extractor.channels, branch.weights, branch.reduction, branch.heads)
+    network = tuner.TunableBranch(
+        extractor.channels, branch.weights, branch.reduction, branch.heads
+    )
     scenes = [Scene(extractor.preparer.prepare(sample)) for sample in samples]
 
     def on_kernels(channels, whitening, heads):
@@ -98,7 +100,7 @@ def test_the_network_is_the_model_before_and_after_its_steps(cuda, head):
     before = on_kernels(extractor.channels, branch.reduction, branch.heads)
     assert np.allclose(on_tensors(), before, atol=0.02)
     matrix = np.where(np.array(labels)[:, None] == model.classes_, 1, -1)
-    with model.set_params(device=cuda)._running(), tuner.tuning():
+    with model.set_params(device=cuda)._using_own_options(), tuner.tuning():
         stepper = tuner.Tuner(network, tuner.Regime(0.05, 0.05, 0.05, 0.05), 4, 0, 100_000)
         for _ in range(2):
             stepper.step([lambda scene=scene: scene for scene in scenes], (matrix, False, None))
@@ -119,11 +121,11 @@ def test_a_step_reads_exact_vectors_however_few_patches_it_draws(cuda, max_pixel
     encoder = fk.ImageEncoder(settings=synthetic.TINY).fit(images)
     channels = encoder.extractor_.channels
     scenes = [Scene(encoder.extractor_.preparer.prepare(each)) for each in as_samples(images)]
-    with encoder.set_params(device=cuda)._running():
+    with encoder.set_params(device=cuda)._using_own_options():
         device = torch.device(current().device)
         twins = [ChannelTwin(channel).to(device) for channel in channels]
-        feeder = batch_reader.Feeder(twins, 5, torch.Generator(device), max_pixels)
-        found = feeder.read([lambda scene=scene: scene for scene in scenes])
+        reader = batch_reader.BatchReader(twins, 5, torch.Generator(device), max_pixels)
+        found = reader.read([lambda scene=scene: scene for scene in scenes])
     for channel, bags, vectors in zip(channels, *found, strict=True):
         assert (channel.encode(scenes) * vectors.cpu().numpy()).sum(axis=1).min() > 0.999
         assert bags.usable.shape == (len(images), 5) and bags.usable.all()

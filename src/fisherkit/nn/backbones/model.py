@@ -25,7 +25,7 @@ _CPU_BATCH = 4  # the activations of more would not stay in cache
 _LOADING = fork_safe_lock()
 
 
-class Network:
+class LoadedBackbone:
     """A vision model of `transformers`, which any number of threads may run at once."""
 
     def __init__(self, folder: Path, preprocessing: Preprocessing, device: str) -> None:
@@ -74,9 +74,9 @@ class Network:
         return pooled, hidden[:, n_leading:].unflatten(1, (side, side))
 
 
-def open_network(
+def load_backbone(
     name: str, folder: Path, digest: str, preprocessing: Preprocessing, device: str
-) -> Network:
+) -> LoadedBackbone:
     """The network in a folder, which is read once for each `digest` of its files."""
     with _LOADING:
         return _open_network(name, folder, digest, preprocessing, device)
@@ -92,10 +92,10 @@ def mostly_inside(mask: BoolArray, grid: tuple[int, int]) -> BoolArray:
 @lru_cache(maxsize=4)
 def _open_network(
     name: str, folder: Path, digest: str, preprocessing: Preprocessing, device: str
-) -> Network:
+) -> LoadedBackbone:
     try:
         with _one_thread(), quiet_transformers(), _computing_on(device):
-            return Network(folder, preprocessing, device)
+            return LoadedBackbone(folder, preprocessing, device)
     except (InputError, MemoryError):
         raise
     except Exception as error:  # Each architecture fails in its own way.

@@ -3,7 +3,7 @@
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,8 @@ from fisherkit.encoding.em import Expectation
 from fisherkit.encoding.mixture import THRESHOLDS, Mixture, Statistics
 from fisherkit.errors import InputError
 from fisherkit.heads.mlp import MLP
-from fisherkit.linalg.rows import release, row_batches, spans
+from fisherkit.linalg.allocation import release
+from fisherkit.linalg.rows import map_rows, row_batches, spans
 from fisherkit.nn import mixture
 from fisherkit.nn.gpu.encoding import BatchEncoder, largest_tensor
 from fisherkit.nn.host_copies import download, upload
@@ -81,10 +82,6 @@ class TorchAccelerator:
     def __init__(self, device: torch.device) -> None:
         self.device, self._encoder = device, BatchEncoder(device)
         self._resident: dict[int, Tensor] = {}
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # A cluster's worker opens its own GPU.
-        return open_accelerator, (str(self.device),)
 
     def has_twin(self, channel: Any) -> bool:
         return type(channel) is FisherChannel  # a subclass has its own way to encode
@@ -162,16 +159,13 @@ class TorchAccelerator:
         self, weights: Sequence[FloatArray], biases: Sequence[FloatArray], rows: Rows
     ) -> FloatArray:
         layers = [[torch.tensor(a, device=self.device) for a in each] for each in (weights, biases)]
-        outputs = np.empty((rows.shape[0], len(biases[-1])), np.float32)
-        for batch in row_batches(*rows.shape):
-            inputs = upload(rows.read(batch), self.device)
-            outputs[batch] = download(logits_of(layers[0], layers[1], inputs))
-        return outputs
+        forward = partial(logits_of, layers[0], layers[1])
+        return map_rows(lambda batch: download(forward(upload(batch, self.device))), rows)
 
     @contextmanager
-    def descent(self, network: MLP, state: dict[str, Any]) -> Iterator[Callable[..., float]]:
+    def descent(self, mlp: MLP, state: dict[str, Any]) -> Iterator[Callable[..., float]]:
         with on_gpu():
-            descent = Descent(network, state, self.device)
+            descent = Descent(mlp, state, self.device)
             yield descent.step
             descent.store()
 

@@ -17,7 +17,7 @@ from fisherkit.errors import InputError
 from fisherkit.images.samples import Picture
 from fisherkit.nn.channel import Bags, ChannelTwin, centred_patches, is_dense
 from fisherkit.nn.dense import Canvas, Pyramid
-from fisherkit.nn.gpu.float16_mixture import HalfMixture, has_half_products
+from fisherkit.nn.gpu.float16_mixture import Float16Mixture, has_float16_products
 from fisherkit.runtime.progress import notice_once
 
 _LANES = 2  # one batch is copied while the other is computed
@@ -64,7 +64,7 @@ class BatchEncoder:
 
     def __init__(self, device: torch.device) -> None:
         self._device, self._most = device, largest_tensor(device)
-        self._uses_halves = has_half_products(device)
+        self._uses_halves = has_float16_products(device)
         self._lanes: SimpleQueue[Any] = SimpleQueue()
         for _ in range(_LANES):
             self._lanes.put(torch.cuda.Stream(device) if device.type == "cuda" else None)
@@ -136,9 +136,9 @@ class BatchEncoder:
 
 
 @lru_cache(_KEPT_TWINS)
-def _twin(channel: FisherChannel, device: torch.device) -> tuple[ChannelTwin, HalfMixture]:
+def _twin(channel: FisherChannel, device: torch.device) -> tuple[ChannelTwin, Float16Mixture]:
     twin = ChannelTwin(channel).to(device)
-    halves = HalfMixture(twin.gaussians)
+    halves = Float16Mixture(twin.gaussians)
     if device.type == "cuda":
         torch.cuda.current_stream(device).synchronize()  # the lanes do not wait for this stream
     return twin, halves

@@ -19,7 +19,7 @@ _CUT = math.log(THRESHOLDS["soft"])
 
 
 @cache
-def has_half_products(device: torch.device) -> bool:
+def has_float16_products(device: torch.device) -> bool:
     """Whether the device can return a product of float16 in float32, as from PyTorch 2.8."""
     ones = torch.ones(1, _ALIGNMENT, _ALIGNMENT, dtype=torch.float16, device=device)
     try:
@@ -29,7 +29,7 @@ def has_half_products(device: torch.device) -> bool:
     return True
 
 
-class HalfMixture:
+class Float16Mixture:
     """A fixed mixture with soft assignment. It gives no gradients."""
 
     def __init__(self, gaussians: Gaussians) -> None:
@@ -71,6 +71,6 @@ class HalfMixture:
 
 
 def _product(left: Tensor, right: Tensor) -> Tensor:
-    if has_half_products(left.device):
+    if has_float16_products(left.device):
         return torch.bmm(left, right, out_dtype=torch.float32)
     return torch.bmm(left.float(), right.float())  # the same numbers, which tests can check

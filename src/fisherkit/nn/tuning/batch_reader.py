@@ -31,7 +31,7 @@ Scenes = Sequence[Callable[[], Scene]]
 Part = tuple[ChannelTwin, Bags, Tensor]
 
 
-class Feeder:
+class BatchReader:
     """Encodes batches with the twins' present parameters, and draws `count` patches a sample."""
 
     def __init__(

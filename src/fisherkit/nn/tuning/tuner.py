@@ -1,4 +1,4 @@
-"""A whole branch as one network, from the descriptors' PCA to the heads, and its optimiser."""
+"""A whole branch as one module, from the descriptors' PCA to the heads, and its optimiser."""
 
 import copy
 import math
@@ -24,7 +24,7 @@ from fisherkit.nn.channel import Bags, ChannelTwin
 from fisherkit.nn.gpu.accelerator import memory_errors
 from fisherkit.nn.host_copies import download
 from fisherkit.nn.perceptron import cross_entropy, dropped, logits_of
-from fisherkit.nn.tuning.batch_reader import Feeder, Scenes
+from fisherkit.nn.tuning.batch_reader import BatchReader, Scenes
 from fisherkit.runtime.context import current
 
 _WARM_UP = 0.05  # of the steps
@@ -57,8 +57,8 @@ class Regime:
 REGIME = Regime()
 
 
-class Network(torch.nn.Module):
-    """Channels, their blocks' `weights`, a whitening, and networks or linear heads."""
+class TunableBranch(torch.nn.Module):
+    """Channels, their blocks' `weights`, a whitening, and MLPs or linear heads."""
 
     def __init__(
         self,
@@ -98,7 +98,7 @@ class Network(torch.nn.Module):
     def forward(
         self, vectors: Tensor, dropout: float = 0.0, generator: torch.Generator | None = None
     ) -> list[Tensor]:
-        """Each head's scores (B, classes). With a `generator`, networks drop units as they did."""
+        """Each head's scores (B, classes). With a `generator`, MLPs drop units as they did."""
         centred = dropped(vectors - self.mean, dropout, generator)
         whitened = torch.nn.functional.normalize(centred @ self.axes.T, dim=1)
         rates = [getattr(head, "dropout", 0.0) if generator else 0.0 for head in self._heads]
@@ -119,31 +119,31 @@ class Network(torch.nn.Module):
 
 
 class Tuner:
-    """Takes `n_steps` steps on a network, on the run's device. It must run within `tuning`."""
+    """Takes `n_steps` steps on a branch, on the run's device. It must run within `tuning`."""
 
     def __init__(
-        self, network: Network, regime: Regime, n_steps: int, seed: int, max_pixels: int | None
+        self, branch: TunableBranch, regime: Regime, n_steps: int, seed: int, max_pixels: int | None
     ) -> None:
         device = torch.device(current().device)
-        self._network, self._regime, self._n_steps = network.to(device), regime, n_steps
+        self._branch, self._regime, self._n_steps = branch.to(device), regime, n_steps
         self._generator = torch.Generator(device).manual_seed(seed)
-        self._feeder = Feeder(network.twins, regime.patches, self._generator, max_pixels)
+        self._reader = BatchReader(branch.twins, regime.patches, self._generator, max_pixels)
         self._optimiser: Any = None
 
     def step(self, scenes: Scenes, labels: Labels) -> None:
         """One step on a batch."""
-        network, regime = self._network, self._regime
-        bags, vectors = self._feeder.read(scenes)
-        exact = network.weighted(vectors)
+        branch, regime = self._branch, self._regime
+        bags, vectors = self._reader.read(scenes)
+        exact = branch.weighted(vectors)
         if self._optimiser is None:
             self._start(bags, exact, labels)
-        parts = self._feeder.pieces(bags)
+        parts = self._reader.pieces(bags)
         # With several parts, their posteriors are computed again for the gradient, not all kept.
-        encode = partial(checkpoint, network.vectors, use_reentrant=False)
-        rough = torch.cat([*map(encode, parts)]) if len(parts) > 1 else network.vectors(bags)
+        encode = partial(checkpoint, branch.vectors, use_reentrant=False)
+        rough = torch.cat([*map(encode, parts)]) if len(parts) > 1 else branch.vectors(bags)
         # The values are exact and only the gradient comes from the draw: a model that learns on
         # the vectors of a few patches does worse on those of whole images.
-        scores = network(exact + (rough - rough.detach()), regime.dropout, self._generator)
+        scores = branch(exact + (rough - rough.detach()), regime.dropout, self._generator)
         torch.autograd.backward([cross_entropy(self._sharpness * each, *labels) for each in scores])
         self._optimiser.step()
         self._optimiser.zero_grad()
@@ -151,13 +151,13 @@ class Tuner:
 
     def _start(self, bags: list[Bags], vectors: Tensor, labels: Labels) -> None:
         """Make the optimiser. The first batch gives the sharpness, and the PCA's units."""
-        network, regime = self._network, self._regime
-        self._sharpness = _sharpness(network(vectors)[0].detach(), labels, regime.least_loss)
-        rates = [(network.axes, regime.whitening * _typical(network.axes))]
-        for matrices, biases in zip(network.matrices, network.biases, strict=True):
+        branch, regime = self._branch, self._regime
+        self._sharpness = _sharpness(branch(vectors)[0].detach(), labels, regime.least_loss)
+        rates = [(branch.axes, regime.whitening * _typical(branch.axes))]
+        for matrices, biases in zip(branch.matrices, branch.biases, strict=True):
             for matrix, bias in zip(matrices, biases, strict=True):
                 rates += [(each, regime.head * _typical(matrix)) for each in (matrix, bias)]
-        for twin, each in zip(network.twins, bags, strict=True):
+        for twin, each in zip(branch.twins, bags, strict=True):
             register_parametrization(twin, "components", _Change(twin.components, each))
             rates.append((twin.parametrizations.components.original, regime.pca))
             rates += [(parameter, regime.mixture) for parameter in twin.pooling.parameters()]
