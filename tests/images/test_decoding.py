@@ -13,8 +13,9 @@ from numpy.testing import assert_array_equal
 from PIL import Image, ImageOps
 
 from fisherkit.errors import UnreadableSampleError
-from fisherkit.images.decoding import read_image, read_raster
+from fisherkit.images.decoding import read_raster
 from fisherkit.images.rasters import FIRST_FRAME_NOTE
+from tests.images.viewing import read_image
 
 RGB = np.random.default_rng(0).integers(0, 256, (40, 56, 3), dtype=np.uint8)
 DEEP = np.random.default_rng(1).integers(0, 65536, (40, 56, 5), dtype=np.uint16)

@@ -9,9 +9,9 @@ import tifffile
 from PIL import Image
 from skimage.color import lab2xyz
 
-from fisherkit.images.decoding import read_image
 from fisherkit.images.preparer import ImagePreparer
 from fisherkit.images.samples import IMAGE_SUFFIXES, as_samples
+from tests.images.viewing import read_image
 
 
 def fractions(values):

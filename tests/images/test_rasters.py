@@ -11,11 +11,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image, PngImagePlugin
 
 from fisherkit.errors import UnreadableSampleError
-from fisherkit.images.decoding import read_image, read_raster
+from fisherkit.images.decoding import read_raster
 from fisherkit.images.preparer import ImagePreparer
 from fisherkit.images.samples import as_samples
 from fisherkit.storage.objects import digest_of, load_object, save_object
 from tests.images.test_preparer import BANDS, GREY, RGB, prepare, says
+from tests.images.viewing import read_image
 
 LOWEST = np.finfo(np.float32).min
 VALID = np.tile(np.arange(80) >= 32, (64, 1))

@@ -1,5 +1,9 @@
-"""The names under which the cache keeps things. A name stands for all that a result depends on."""
+"""The names under which the cache keeps things. A name stands for all that a result depends on.
 
+A head's or a reduction's key is that of its rows, followed by the unfitted stage itself.
+"""
+
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
@@ -37,6 +41,29 @@ _SAMPLES_PER_TASK = 32
 def cache_key(*parts: Any) -> str:
     """The name of a result that follows from `parts`, by this code on this kind of device."""
     return digest_of(_code_digest(), current().device.partition(":")[0], *parts)
+
+
+def channel_key(source: Any, channel: Any, *labels: Any) -> tuple[Any, ...]:
+    """Of a channel fitted on a `SceneSource`. Only a supervised one depends on the budget."""
+    return identities(source.samples), source.preparer, channel, labels, labels and current().memory
+
+
+def store_key(preparer: Any, channel: Any) -> str:
+    """Of a fitted channel's vectors. Without a cache it is new, as one run may meet it twice."""
+    return cache_key(preparer, channel) if current().cache else os.urandom(16).hex()
+
+
+def row_keys(samples: Sequence[Sample], folds: IntArray | None) -> list[bytes]:
+    """Of each sample within a store: its content if known, else its row; and its fold, if any."""
+    keys = [sample.identity or row.to_bytes(16, "little") for row, sample in enumerate(samples)]
+    pairs = zip(keys, [-1] * len(keys) if folds is None else folds.tolist(), strict=True)
+    return [key if fold < 0 else xxhash.xxh3_128_digest(key, seed=fold) for key, fold in pairs]
+
+
+def training_set_key(samples: Sequence[Sample], *encoding_and_labels: Any) -> str | None:
+    """Of a training set, and with its rows or an epoch of all that is fitted on it."""
+    run = current()
+    return cache_key(identities(samples), encoding_and_labels, run.memory) if run.cache else None
 
 
 def identified(samples: Sequence[Sample]) -> list[Sample]:

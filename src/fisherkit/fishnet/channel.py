@@ -2,9 +2,9 @@
 
 import copy
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Self
 
 import numpy as np
@@ -106,12 +106,17 @@ class FishnetChannel(Estimator):
         self.layers_: list[FisherLayer] = []
         self.mixtures_: list[Mixture] = []
         source = replace(source, folds=folds)
+        draw = partial(self._sample_stacks, source, targets)
         with using():
             for _ in range(self.n_layers - 1):
-                layer = self._balanced(self._fit_directions(source, targets), source, targets)
-                projection, mixture = self._fit_output(layer, source, targets)
+                layer = self._fit_directions(source, targets)
+                # Directions of equal spread: principal ones would otherwise drown the supervised.
+                stacks = draw(layer, _SAMPLES_FOR_SPREADS, _ROWS_FOR_SPREADS).descriptors
+                spreads = stacks.reshape(-1, self.n_scores).std(axis=0)
+                layer = layer.scaled(1 / np.where(spreads > 0, spreads, 1))
+                projection, mixture = self._fit_output(layer, draw)
                 self.layers_.append(replace(layer, projection=projection))
-                self.mixtures_.append(mixture)
+                self.mixtures_.append(loosened(mixture, len(source)))
         return self
 
     @property
@@ -193,21 +198,9 @@ class FishnetChannel(Estimator):
             mixture, self.assignment, blocks, windows, self.stride, self.shared_root, weights
         )
 
-    def _balanced(self, layer: FisherLayer, source: SceneSource, targets: Targets) -> FisherLayer:
-        """Directions of equal spread: principal ones would otherwise drown the supervised."""
-        stacks = self._sample_stacks(
-            layer, source, targets, _SAMPLES_FOR_SPREADS, _ROWS_FOR_SPREADS
-        )
-        spreads = stacks.descriptors.reshape(-1, self.n_scores).std(axis=0)
-        return layer.scaled(1 / np.where(spreads > 0, spreads, 1))
-
-    def _fit_output(
-        self, layer: FisherLayer, source: SceneSource, targets: Targets
-    ) -> tuple[Projection, Mixture]:
+    def _fit_output(self, layer: FisherLayer, draw: Callable) -> tuple[Projection, Mixture]:
         """The PCA of the layer's stacks, and the mixture of what it then gives."""
-        stacks = self._sample_stacks(
-            layer, source, targets, _SAMPLES_FOR_MIXTURE, self.n_descriptors
-        )
+        stacks = draw(layer, _SAMPLES_FOR_MIXTURE, self.n_descriptors)
         assert stacks.positions is not None
         step = math.ceil(len(stacks.descriptors) / _ROWS_FOR_PROJECTION)
         projection = Projection.fit(stacks.descriptors[::step], self.dimensions)
@@ -215,18 +208,12 @@ class FishnetChannel(Estimator):
         features = np.hstack([projection.transform(stacks.descriptors), positions])
         del stacks
         n_components = affordable_components(self.n_components, len(features), self._next_block)
-        mixture = fit_mixture(features, n_components, seed=self.random_state)
-        return projection, loosened(mixture, len(source))
+        return projection, fit_mixture(features, n_components, seed=self.random_state)
 
     def _sample_stacks(
-        self,
-        layer: FisherLayer,
-        source: SceneSource,
-        targets: Targets,
-        n_samples: int,
-        n_stacks: int,
+        self, source: SceneSource, targets: Targets, layer: FisherLayer, n: int, n_stacks: int
     ) -> Patches:
-        rows = spread_subset(targets, n_samples, self.random_state)
+        rows = spread_subset(targets, n, self.random_state)
         n_stacks = memory_choices.stacks_for_mixture(n_stacks, self.n_scores)
         job = copy.copy(self), layer, math.ceil(n_stacks / len(rows))
         name = self._next_block

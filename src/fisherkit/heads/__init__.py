@@ -1,1 +1,1 @@
-"""The supervised last steps: linear classifiers, the network, kernel maps and calibration."""
+"""The supervised last steps: linear classifiers, the MLP, random features and calibration."""

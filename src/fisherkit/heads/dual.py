@@ -16,7 +16,7 @@ from fisherkit.runtime.threads import raise_if_stopped
 
 LOSSES = ("hinge", "logistic")
 
-# The constant added to the kernel, as a share of the rows' variance. A larger one moves the
+# The constant added to the Gram matrix, as a share of the rows' variance. A larger one moves the
 # intercept faster and everything else more slowly.
 INTERCEPT_SHARE = 0.1
 _MOST_SWEEPS = 1000

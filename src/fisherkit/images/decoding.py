@@ -28,22 +28,6 @@ from fisherkit.images.rasters import Raster, check_size, last_band_of
 from fisherkit.images.samples import Source, decoded, orientation_of, reading
 
 
-def read_image(source: Source | str, *, draft_pixels: int | None = None) -> Array:
-    """The first frame as a viewer shows it: upright, over white, in the stored number type.
-
-    Args:
-        source: A path, a PIL image or an (H, W[, B]) array.
-        draft_pixels: Lets a JPEG file be decoded smaller, to no fewer pixels than this.
-
-    Returns:
-        (H, W, B), perhaps read-only.
-    """
-    raster = read_raster(source, draft_pixels=draft_pixels)
-    has_alpha = raster.has_alpha(raster.last_band == "either" and raster.looks_like_alpha())
-    values = raster.over(raster.white) if has_alpha else raster.values
-    return np.ascontiguousarray(values)
-
-
 def read_raster(
     source: Source | str,
     name: str | None = None,

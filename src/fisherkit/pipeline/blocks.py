@@ -19,7 +19,7 @@ class Block(NamedTuple):
 
 # One view of some samples.
 Blocks = Mapping[str, Block]
-# Each block's share of the kernel. The shares sum to one.
+# Each block's share of the dot product. The shares sum to one.
 Weights = dict[str, float]
 
 

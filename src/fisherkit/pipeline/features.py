@@ -1,7 +1,6 @@
 """A data set's vectors: kept in the feature store, or streamed past once."""
 
 import logging
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from itertools import chain, compress, islice
@@ -9,12 +8,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import xxhash
 
 from fisherkit.arrays import Array, IntArray, Rows
-from fisherkit.cache.keys import cache_key, for_the_cache
+from fisherkit.cache.keys import for_the_cache, row_keys, store_key
 from fisherkit.cache.store import FeatureStore
-from fisherkit.encoding.channel import Channel, FisherChannel
+from fisherkit.encoding.channel import FisherChannel
 from fisherkit.errors import ChangedSampleError
 from fisherkit.images.samples import Sample
 from fisherkit.linalg.rows import spans
@@ -71,16 +69,13 @@ def store_features(
     width = sum(extractor.width(number) for number, _ in outputs)
     require_memory(encoding_bytes(width), "encoding")
     folder = store_folder(2 * len(samples) * width, "the vectors")
-    # Scratch space lasts for the run, in which another data set may meet the same channels.
-    keys = [
-        cache_key(extractor.preparer, channel) if is_cached else os.urandom(16).hex()
-        for channel in extractor.channels
-    ]
+    keys = [store_key(extractor.preparer, channel) for channel in extractor.channels]
     stores = {
         (number, each): FeatureStore(folder, digest_of(keys[number], each), extractor.width(number))
         for number, each in outputs
     }
-    names = [_row_names(channel, samples, folds) for channel in extractor.channels]
+    is_plain = [isinstance(each, FisherChannel | PooledChannel) for each in extractor.channels]
+    names = [row_keys(samples, None if plain else folds) for plain in is_plain]
     is_missing = np.zeros((len(samples), len(outputs)), bool)
     for column, output in enumerate(outputs):
         is_missing[stores[output].missing(names[output[0]]), column] = True
@@ -192,15 +187,6 @@ def _add_from_below(
         rows = np.arange(span.start, span.stop)
         vectors = [layer.transform(subset(each, rows)) for each in features.views]
         store.add([names[missing[row]] for row in features.rows[span]], np.mean(vectors, axis=0))
-
-
-def _row_names(channel: Channel, samples: Sequence[Sample], folds: IntArray | None) -> list[bytes]:
-    """What names each sample in a store: its content if known, else its row; and its fold."""
-    names = [sample.identity or row.to_bytes(16, "little") for row, sample in enumerate(samples)]
-    if folds is None or isinstance(channel, FisherChannel | PooledChannel):
-        return names
-    pairs = zip(names, folds.tolist(), strict=True)
-    return [name if fold < 0 else xxhash.xxh3_128_digest(name, seed=fold) for name, fold in pairs]
 
 
 def _by_views(

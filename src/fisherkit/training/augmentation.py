@@ -2,7 +2,6 @@
 
 import logging
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,14 +13,12 @@ from fisherkit.pipeline.extractor import ORIGINAL, Views
 from fisherkit.pipeline.features import store_features
 from fisherkit.pipeline.skipping import Skipped
 from fisherkit.runtime.progress import muted, track
+from fisherkit.settings import Settings, resolve
 from fisherkit.training.block_weights import USUAL_C, GramSearch
 from fisherkit.training.channels import draw_source, fit_extractor, usual_weights
 from fisherkit.training.held_out import HeldOut
 from fisherkit.training.labelled import Labelled
 from fisherkit.training.training_set import TrainingSet
-
-if TYPE_CHECKING:
-    from fisherkit.settings import Settings
 
 logger = logging.getLogger("fisherkit")
 
@@ -31,7 +28,7 @@ _IMAGES_PER_CLASS = 6
 _KEPT_SETTINGS = {"seed", "min_side", "bands", "band_axis", "min_contrast", "class_weight"}
 
 
-def choose_views(labelled: Labelled, settings: "Settings") -> tuple[list[Views], list[Views]]:
+def choose_views(labelled: Labelled, settings: Settings) -> tuple[list[Views], list[Views]]:
     """The sets of views to train on, and to predict from.
 
     A linear head's mean score over views is its score for their mean vector. So where the head
@@ -54,7 +51,7 @@ def choose_views(labelled: Labelled, settings: "Settings") -> tuple[list[Views],
     )
 
 
-def pursue(labelled: Labelled, settings: "Settings") -> Views:
+def pursue(labelled: Labelled, settings: Settings) -> Views:
     """Greedily, up to four transformations that clearly help a linear head on a subset."""
     pilot = _Pilot(labelled, settings)
     chosen: list[str] = []
@@ -84,10 +81,8 @@ class _Pilot:
     def __init__(
         self,
         labelled: Labelled,
-        settings: "Settings",
+        settings: Settings,
     ) -> None:
-        from fisherkit.settings import resolve
-
         targets, size = labelled.targets, settings.pursuit_images
         size = min(2 * size, max(size, _IMAGES_PER_CLASS * len(targets.classes)))
         rows = spread_subset(targets, size, settings.seed)

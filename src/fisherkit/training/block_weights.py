@@ -1,7 +1,7 @@
 """Choosing the blocks' weights and the linear head's C, from one Gram matrix for each block."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -15,12 +15,10 @@ from fisherkit.pipeline.blocks import WeightedBlocks, Weights, normalised
 from fisherkit.runtime import memory_choices
 from fisherkit.runtime.executors import thread_map
 from fisherkit.runtime.progress import track
+from fisherkit.settings import Settings
 from fisherkit.training.channels import COLOUR, usual_weights
 from fisherkit.training.held_out import HeldOut
 from fisherkit.training.training_set import TrainingSet
-
-if TYPE_CHECKING:
-    from fisherkit.settings import Settings
 
 Value = TypeVar("Value")
 
@@ -48,7 +46,7 @@ def climb(values: Sequence[Value], start: int, loss: Callable[[Value], float]) -
 class GramSearch:
     """Cross-validates linear heads on all rows of a training set, or a sample if there are many."""
 
-    def __init__(self, data: TrainingSet, settings: "Settings") -> None:
+    def __init__(self, data: TrainingSet, settings: Settings) -> None:
         self._data, self._settings = data, settings
         self._grams: dict[str, FloatArray] = {}
         self._starts: dict[int, DualSolution] = {}

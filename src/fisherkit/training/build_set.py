@@ -1,12 +1,11 @@
 """From labelled samples to an encoded training set with its validation folds."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fisherkit.arrays import Array, IntArray
-from fisherkit.cache.keys import cache_key, identified, identities, short_digests
+from fisherkit.cache.keys import identified, short_digests, training_set_key
 from fisherkit.datasets.splits import hold_out, make_folds
 from fisherkit.datasets.targets import POSITIVE, Targets, as_targets
 from fisherkit.errors import InputError
@@ -17,6 +16,7 @@ from fisherkit.pipeline.features import store_features
 from fisherkit.pipeline.skipping import Skipped
 from fisherkit.runtime.context import current
 from fisherkit.runtime.progress import notice_once
+from fisherkit.settings import Settings
 from fisherkit.training import leaks
 from fisherkit.training.augmentation import choose_views
 from fisherkit.training.channels import (
@@ -32,16 +32,13 @@ from fisherkit.training.selection import open_heads
 from fisherkit.training.training_set import TrainingSet
 from fisherkit.training.unused_settings import notice_unused_in_classifier
 
-if TYPE_CHECKING:
-    from fisherkit.settings import Settings
-
 _CROSS_FITTING_FOLDS = 5
 
 
 def build_training_set(
     training: Labelled,
     validation: Labelled | float | None,
-    settings: "Settings",
+    settings: Settings,
     skipped: Skipped,
     frozen: Extractor | None = None,
     taught_by: IntArray | None = leaks.NOBODY,
@@ -101,7 +98,7 @@ def build_training_set(
     groups = leaks.with_copies(groups, copies[is_training])
     groups = None if groups is None else np.resize(groups, len(rows))
     weights = None if both.sample_weight is None else both.sample_weight[rows]
-    vectors = extractor, identities(samples), cross_folds[rows], train_views, test_views
+    vectors = extractor, cross_folds[rows], train_views, test_views
     labels = targets.classes, targets.matrix, targets.multilabel, groups, weights
     return TrainingSet(
         extractor,
@@ -113,11 +110,11 @@ def build_training_set(
         is_training,
         groups,
         weights,
-        cache_key(vectors, labels) if current().cache else None,
+        training_set_key(samples, vectors, labels),
     )
 
 
-def _check_labels(targets: Targets, settings: "Settings") -> None:
+def _check_labels(targets: Targets, settings: Settings) -> None:
     if len(targets) == 0:
         raise InputError("There are no samples to train on. Give at least two classes of images.")
     if len(targets.classes) < (1 if targets.multilabel else 2):
@@ -128,7 +125,7 @@ def _check_labels(targets: Targets, settings: "Settings") -> None:
     training_weights(targets, settings.class_weight)
 
 
-def _check_bag_settings(settings: "Settings") -> None:
+def _check_bag_settings(settings: Settings) -> None:
     needs_pixels = {
         "The Fisher network": settings.arch == "fishnet",
         "Augmentation": settings.augment in ("flip", "standard") or bool(settings.views),
@@ -140,7 +137,7 @@ def _check_bag_settings(settings: "Settings") -> None:
             )
 
 
-def _readable_targets(given: Targets, rows: IntArray, n: int, settings: "Settings") -> Targets:
+def _readable_targets(given: Targets, rows: IntArray, n: int, settings: Settings) -> Targets:
     """The labels of these `rows`, over the classes that those under `n` still have."""
     targets, is_training = given.subset(rows), rows < n
     if not is_training.any():
@@ -161,7 +158,7 @@ def _validation_folds(
     groups: Array | None,
     is_training: Array,
     validation: Labelled | float | None,
-    settings: "Settings",
+    settings: Settings,
 ) -> IntArray:
     if isinstance(validation, Labelled):
         folds = np.where(is_training, -1, 0)

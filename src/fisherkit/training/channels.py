@@ -10,7 +10,7 @@ import numpy as np
 
 from fisherkit.arrays import IntArray
 from fisherkit.cache.checkpoints import remember
-from fisherkit.cache.keys import for_the_cache, identities
+from fisherkit.cache.keys import channel_key, for_the_cache
 from fisherkit.datasets.targets import Targets
 from fisherkit.descriptors.dense import ColourStatistics, DenseSift
 from fisherkit.descriptors.grid import PatchGrid
@@ -24,7 +24,6 @@ from fisherkit.pipeline.backbones import Backbone, PooledChannel, TokenChannel
 from fisherkit.pipeline.blocks import Weights, normalised
 from fisherkit.pipeline.extractor import Extractor
 from fisherkit.pipeline.image_memory import check_image_memory
-from fisherkit.runtime.context import current
 from fisherkit.runtime.progress import notice_once
 
 if TYPE_CHECKING:
@@ -130,9 +129,8 @@ def fit_extractor(source: SceneSource, n_samples: int, settings: "Settings") -> 
         )
         settings = settings.model_copy(update={"n_components": most})
     fused = plan_fused(settings, source.preparer)
-    inputs = identities(source.samples), source.preparer
     channels = [
-        remember((*inputs, channel), partial(channel.fit, source))
+        remember(channel_key(source, channel), partial(channel.fit, source))
         for channel in plan_channels(settings, source.preparer)
     ]
     return Extractor(source.preparer, (*channels, *fused))
@@ -167,8 +165,7 @@ def deepen(
     if settings.layer_components is None:
         fishnet.n_components = min(fishnet.n_components, _most_components(len(samples)))
     source = SceneSource(extractor.preparer, for_the_cache(samples))
-    labelled = identities(source.samples), targets.matrix, targets.multilabel, folds
-    key = (extractor.preparer, fishnet, labelled, current().memory)
+    key = channel_key(source, fishnet, targets.matrix, targets.multilabel, folds)
     fitted: Channel = remember(key, partial(fishnet.fit, source, targets, folds))
     return Extractor(extractor.preparer, (fitted, *others))
 

@@ -27,6 +27,7 @@ from fisherkit.pipeline.features import store_features, stream_features
 from fisherkit.pipeline.skipping import Skipped
 from fisherkit.runtime.context import current
 from fisherkit.runtime.progress import notice_once, track
+from fisherkit.settings import Settings
 from fisherkit.training.channels import n_fisher_layers
 from fisherkit.training.held_out import HeldOut
 from fisherkit.training.selection import Trial
@@ -35,14 +36,13 @@ from fisherkit.training.training_set import TrainingSet
 
 if TYPE_CHECKING:
     from fisherkit.nn.tuning.tuner import Regime
-    from fisherkit.settings import Settings
 
 logger = logging.getLogger("fisherkit")
 
 Model = tuple[Extractor, Branch]
 
 
-def finetuning_settings(settings: "Settings") -> "Settings":
+def finetuning_settings(settings: Settings) -> Settings:
     """The settings with what fine-tuning implies: a whitening, and a head that has gradients."""
     conflicts = {
         "a Fisher network. Leave out --arch fishnet, or give --set fisher_layers=1": (

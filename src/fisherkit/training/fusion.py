@@ -50,10 +50,10 @@ def fuse_scores(parts: Sequence[HeldOut]) -> tuple[FloatArray, FloatArray, HeldO
 
 def try_fusions(trainer: Trainer, fisher: Trial, pooled: str) -> dict[str, Trial]:
     """Both fusions and each part alone, the best first. `pooled` is the backbone's block."""
-    kernels = try_heads(trainer, list(trainer.data.blocks))[0]
+    joined = try_heads(trainer, list(trainer.data.blocks))[0]
     scores, backbone = fuse_with_probe(trainer, fisher, pooled)
     trials = {
-        "kernel fusion": kernels,
+        "kernel fusion": joined,
         "score fusion": scores,
         "fisher alone": fisher,
         "network alone": backbone,

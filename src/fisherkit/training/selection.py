@@ -2,17 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from fisherkit.heads.mlp import MLP
 from fisherkit.pipeline.blocks import Weights
+from fisherkit.settings import Settings
 from fisherkit.training.held_out import HeldOut
 from fisherkit.training.trainer import LINEAR_HEADS, Recipe, Trainer
-
-if TYPE_CHECKING:
-    from fisherkit.settings import Settings
 
 _ENOUGH_HELD_OUT = 300  # for a head that must be trained anew in each fold
 _MEMBERS_IN_A_TRIAL = 2  # a bag's scores are calibrated on those of a small bag
@@ -38,7 +36,7 @@ class Trial:
         return {name: float(share) for name, share in shares}
 
 
-def open_heads(settings: "Settings", n_training: int) -> list[str]:
+def open_heads(settings: Settings, n_training: int) -> list[str]:
     """The one head that the settings fix, or the two that `auto` compares."""
     if settings.head != "auto":
         return [settings.head]

@@ -1,7 +1,7 @@
 """Training a classifier: choose on held-out images, refit on all, and name the layers."""
 
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from fisherkit.pipeline.branch import Branch
 from fisherkit.pipeline.embedding import Embedding, HiddenLayer
 from fisherkit.pipeline.extractor import Extractor
 from fisherkit.runtime.progress import notice_once
+from fisherkit.settings import Settings
 from fisherkit.training.finetuning import finetune
 from fisherkit.training.fusion import fuse_with_probe, try_fusions
 from fisherkit.training.held_out import on_common_rows
@@ -22,15 +23,12 @@ from fisherkit.training.selection import Trial, try_heads
 from fisherkit.training.trainer import LINEAR_HEADS, Trainer
 from fisherkit.training.training_set import TrainingSet
 
-if TYPE_CHECKING:
-    from fisherkit.settings import Settings
-
 _SOLVER = ("solver", "quantised")
 _ROWS_FOR_A_BAG = 8_000  # that the PCA of its members' layers learns from
 
 
 def train(
-    data: TrainingSet, settings: "Settings"
+    data: TrainingSet, settings: Settings
 ) -> tuple[Extractor, tuple[Branch, ...], Calibration, dict[str, Embedding], dict[str, Any]]:
     """The extractor, branches, calibration, layers and summary of the best trial."""
     trainer = Trainer(data, settings)
@@ -85,7 +83,7 @@ def _summarise(trials: dict[str, Trial], branch: Branch, data: TrainingSet) -> d
     }
 
 
-def _name_layers(branch: Branch, data: TrainingSet, settings: "Settings") -> dict[str, Embedding]:
+def _name_layers(branch: Branch, data: TrainingSet, settings: Settings) -> dict[str, Embedding]:
     """fv, then fv2, … of a Fisher network, then x0 and the hidden layers x1, …"""
     layers = {"fv": Embedding(branch.weights)}
     for name in data.extractor.blocks:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -24,16 +24,13 @@ from fisherkit.pipeline.embedding import Stage
 from fisherkit.pipeline.features import store_folder
 from fisherkit.runtime import memory_choices
 from fisherkit.runtime.budget import require_memory
-from fisherkit.runtime.context import current
 from fisherkit.runtime.executors import distribute
 from fisherkit.runtime.progress import track
+from fisherkit.settings import Settings
 from fisherkit.storage.objects import digest_of
 from fisherkit.training.block_weights import GramSearch
 from fisherkit.training.held_out import HeldOut
 from fisherkit.training.training_set import TrainingSet
-
-if TYPE_CHECKING:
-    from fisherkit.settings import Settings
 
 LINEAR_HEADS = ("svm", "logistic")
 
@@ -82,7 +79,7 @@ class _Inputs:
 class Trainer:
     """Fits recipes. A reduction is computed once for all the recipes that share it."""
 
-    def __init__(self, data: TrainingSet, settings: "Settings") -> None:
+    def __init__(self, data: TrainingSet, settings: Settings) -> None:
         self.data, self.settings = data, settings
         self.grams = GramSearch(data, settings)
         self._reduced: dict[tuple[Any, ...], _Inputs] = {}
@@ -151,7 +148,7 @@ class Trainer:
             settings.solver != "sgd" and settings.quantise is not True
         )
         gram = self.grams.gram(recipe.weights, rows) if self.grams.is_exact and uses_gram else None
-        key = (data.key, recipe.weights, rows, current().memory) if data.key else None
+        key = (data.key, recipe.weights, rows) if data.key else None
         inputs = _Inputs(None, vectors, targets, groups, data.weights_of(samples), None, gram, key)
         if recipe.is_reduced:
             inputs = self._reduce(inputs, recipe, len(rows))
@@ -177,9 +174,7 @@ class Trainer:
             reduced, stage = remember((key,), lambda: (fit().astype(np.float16), stage))
             return replace(inputs, reduction=stage, vectors=reduced, gram=None, key=key)
         name = tuple(recipe.weights.items())
-        if name in self._ample:
-            whitening = self._ample[name]
-        else:
+        if (whitening := self._ample.get(name)) is None:
             most = max(_AMPLE_ROWS * 2 // 3, _ROWS_PER_OUTPUT * settings.outputs)
             size = memory_choices.rows_for_whitening(min(most, X.shape[0]), X.shape[1], True)
             unfitted = Whitening(
