@@ -64,7 +64,7 @@ aarch64: $(VENV)/.tools  ## The same, cross-compiled for ARM and run under qemu
 
 tiny-benchmarks: $(VENV)/.dev  ## Check that the benchmarks with a tiny mode still run
 	set -e; scratch=$$(mktemp -d); trap 'rm -rf "$$scratch"' EXIT; \
-	for name in $(basename $(notdir $(shell grep -l -e '"--tiny"' benchmarks/*.py))); do \
+	for name in speed studies; do \
 		$(BIN)/python -m benchmarks.$$name --tiny --work "$$scratch" --results "$$scratch"; \
 	done
 

@@ -1,1 +1,1 @@
-"""Speed and accuracy, each one command: `python -m benchmarks.NAME`."""
+"""Speed and accuracy. Each measurement is one command: `python -m benchmarks.NAME`."""

@@ -6,9 +6,10 @@ The probes in the table are those of `benchmarks.alternatives`.
 from typing import Any
 
 from benchmarks import harness
+from benchmarks.alternatives.cases import BACKBONES
 from benchmarks.harness import TITLES, Results, table
-from benchmarks.probes import BACKBONES, SETS
 
+SETS = ("ucmerced", "caltech101", "voc2007")
 _POSTER = "microsoft/resnet-50"
 # The architecture, the network to fuse with, and the set.
 RUNS = [("auto", fuse, name) for name in SETS for fuse in ("alone", *BACKBONES)]

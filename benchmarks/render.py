@@ -1,7 +1,8 @@
 """Write the committed results into the docs.
 
-A page marks a place with `<!-- results: MODULE.FUNCTION -->` and `<!-- end -->`. The function
-takes the entries of `results/MODULE.json` and returns Markdown.
+A page marks a place with `<!-- results: NAME.FUNCTION -->` and `<!-- end -->`. The function
+takes the entries of `results/NAME.json` and returns Markdown. It is in `NAME/tables.py`, or in
+`NAME.py` for a benchmark of one file.
 """
 
 import re
@@ -20,8 +21,9 @@ def pages() -> list[Path]:
 
 def rendered(text: str) -> str:
     def fill(place: re.Match[str]) -> str:
-        opening, module, function, closing = place.groups()
-        entries = Results(module).entries
+        opening, name, function, closing = place.groups()
+        entries = Results(name).entries
+        module = f"{name}.tables" if (ROOT / "benchmarks" / name).is_dir() else name
         render = getattr(import_module(f"benchmarks.{module}"), function)
         return f"{opening}\n{render(entries) if entries else 'Not measured yet.'}\n\n{closing}"
 

@@ -43,7 +43,7 @@ def data_folder():
 
 @pytest.fixture(scope="session")
 def vlfeat():
-    module = import_module("benchmarks.vlfeat")
+    module = import_module("benchmarks.speed.vlfeat")
     try:
         module.library()
     except OSError as error:

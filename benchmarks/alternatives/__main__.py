@@ -12,24 +12,12 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 import fisherkit
-from benchmarks import harness, probes
-from benchmarks.harness import TITLES, Results, table
-from benchmarks.probes import BACKBONES
+from benchmarks import harness
+from benchmarks.alternatives import probes
+from benchmarks.alternatives.cases import BACKBONES, INSTALLS, METHODS, SETS
+from benchmarks.harness import Results
 
-SETS = ("caltech101", "ucmerced", "voc2007")
-METHODS = {
-    "fisherkit": "fisherkit, default",
-    "microsoft/resnet-50": "ResNet-50 probe",
-    "facebook/dinov2-small": "DINOv2-small probe",
-    "convnet": "Small ConvNet from scratch",
-}
 _TIMED_IMAGES = 200
-_FOR_A_PROBE = ("torch", "transformers", "scikit-learn", "pillow")
-_INSTALLS = {
-    "fisherkit": ("fisherkit",),
-    "convnet": ("torch", "numpy", "pillow"),
-    **dict.fromkeys(BACKBONES, _FOR_A_PROBE),
-}
 
 
 def main() -> None:
@@ -83,7 +71,7 @@ def _probe(options: argparse.Namespace, name: str, backbone: str) -> dict[str, A
 
 
 def _convnet(options: argparse.Namespace, name: str) -> dict[str, Any]:
-    from benchmarks import convnet
+    from benchmarks.alternatives import convnet
 
     training, test = probes.datasets(options, name)
     ours = Results("alternatives", options.results).entries.get(f"fisherkit/{name}")
@@ -102,7 +90,7 @@ def _convnet(options: argparse.Namespace, name: str) -> dict[str, Any]:
 
 
 def _install(method: str) -> dict[str, Any]:
-    distributions = _with_requirements(_INSTALLS[method])
+    distributions = _with_requirements(INSTALLS[method])
     files = [Path(file.locate()) for each in distributions.values() for file in each.files or ()]
     if method == "fisherkit":  # an editable install lists none of its own
         files += Path(fisherkit.__file__).parent.rglob("*")
@@ -135,58 +123,6 @@ def _with_requirements(names: Iterable[str]) -> dict[str, metadata.Distribution]
 def _size_of(files: Iterable[Path]) -> int:
     unique = {file.resolve() for file in files if file.suffix != ".pyc"}
     return sum(file.stat().st_size for file in unique if file.is_file())
-
-
-def _grid(entries: dict[str, Any], cell: Any, last: tuple[str, Any] | None = None) -> str:
-    columns = [(TITLES[name], name, cell) for name in SETS]
-    columns += [(last[0], "install", last[1])] if last else []
-    rows = [
-        [title]
-        + [
-            show(entries[key]) if (key := f"{method}/{name}") in entries else ""
-            for _, name, show in columns
-        ]
-        for method, title in METHODS.items()
-    ]
-    return table(["", *(title for title, _, _ in columns)], rows)
-
-
-def headline(entries: dict[str, Any]) -> str:
-    def size(entry: dict[str, Any]) -> str:
-        return f"{(entry['package_bytes'] + entry['weight_bytes']) / 2**20:,.0f} MB"
-
-    grid = _grid(
-        entries, lambda e: f"{e['score']:.3f} in {e['train_seconds']:.0f} s", ("Install", size)
-    )
-    return f"{grid}\n\nCPU: {harness.cpus(entries.values())}."
-
-
-def per_image(entries: dict[str, Any]) -> str:
-    return _grid(entries, lambda entry: f"{1000 * entry['seconds_per_image']:.1f} ms")
-
-
-def choices(entries: dict[str, Any]) -> str:
-    def cell(entry: dict[str, Any]) -> str:
-        if "head" in entry:
-            return f"{entry['head']}, C = {entry['C']:g}; {entry['head_seconds']:.0f} s"
-        return f"{entry['epochs']:.0f} epochs" if "epochs" in entry else ""
-
-    lines = _grid(entries, cell).splitlines()
-    return "\n".join(line for line in lines if METHODS["fisherkit"] not in line)
-
-
-def installs(entries: dict[str, Any]) -> str:
-    rows = [
-        [
-            title,
-            ", ".join(f"{name} {entry['packages'][name]}" for name in _INSTALLS[method]),
-            len(entry["packages"]),
-            *(f"{entry[part] / 2**20:,.0f} MB" for part in ("package_bytes", "weight_bytes")),
-        ]
-        for method, title in METHODS.items()
-        if (entry := entries.get(f"{method}/install"))
-    ]
-    return table(["", "Asked for", "Packages", "Their files", "Weights"], rows)
 
 
 if __name__ == "__main__":

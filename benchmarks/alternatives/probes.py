@@ -24,9 +24,6 @@ from fisherkit.pipeline.skipping import Skipped
 from fisherkit.runtime.context import using
 from fisherkit.runtime.executors import thread_map
 
-SETS = ("ucmerced", "caltech101", "voc2007")
-BACKBONES = {"facebook/dinov2-small": "DINOv2-small", "microsoft/resnet-50": "ResNet-50"}
-
 _N_FOLDS = 3
 # For vectors of unit length.
 _HEADS = [("logistic", C) for C in (10, 100, 1000)] + [("svm", C) for C in (0.1, 1, 10, 100)]

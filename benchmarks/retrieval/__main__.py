@@ -9,28 +9,19 @@ from typing import Any
 import numpy as np
 
 from benchmarks import harness
-from benchmarks.harness import Results, table
-from benchmarks.photographs import COPIES, VIEWS, training_photos, write_copy, write_views
-
-COLOUR_SHARES = (0.0, 0.2, 0.35, 0.5, 0.65, 0.8, 1.0)
-SIZES = (20, 100, 800, 2400)
-# The share of the collection's axes that is damped, and the strength.
-DAMPINGS = {
-    "centred": (0, 0),
-    "n/64": (1 / 64, 1),
-    "n/16, half": (1 / 16, 0.5),
-    "n/16": (1 / 16, 1),
-    "n/8": (1 / 8, 1),
-    "n/2": (1 / 2, 1),
-}
-THRESHOLDS = (0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
-N_VECTORS, N_QUERIES, WIDTH = 1_000_000, 1_000, 512
-PERTURBED_COSINE = 0.7
-QUERY_KINDS = {
-    "stored": "a stored vector, perturbed again",
-    "sibling": "a new perturbation of a real vector, equally near to about 80 stored ones",
-    "unrelated": "the real vector of an image that is not in the collection",
-}
+from benchmarks.harness import Results
+from benchmarks.retrieval.cases import (
+    COLOUR_SHARES,
+    DAMPINGS,
+    N_QUERIES,
+    N_VECTORS,
+    PERTURBED_COSINE,
+    QUERY_KINDS,
+    SIZES,
+    THRESHOLDS,
+    WIDTH,
+)
+from benchmarks.retrieval.photographs import COPIES, VIEWS, training_photos, write_copy, write_views
 
 
 def choice(options: argparse.Namespace, results: Results) -> None:
@@ -220,79 +211,6 @@ def _median_ms(search: Callable[[np.ndarray, int], Any], batches: list[np.ndarra
         search(batch, 10)
         seconds.append(time.perf_counter() - started)
     return 1000 * float(np.median(seconds))
-
-
-def ukb_table(entries: dict[str, Any]) -> str:
-    names = {"default": "`index`", "plain": "its plain Fisher vector", "compressed": "`--compress`"}
-    return table(["", "UKB, of 4"], [[v, f"{entries['ukb'][k]:.3f}"] for k, v in names.items()])
-
-
-def colour_table(entries: dict[str, Any]) -> str:
-    rows = [
-        [f"{'with' if position else 'without'} position, {label}"]
-        + [f"{entries[f'colour/{position}/{share}'][name]:.3f}" for share in COLOUR_SHARES]
-        for position in (False, True)
-        for name, label in (("plain", "plain"), ("n/16", "damped"))
-    ]
-    return table(["Colour's share", *map(str, COLOUR_SHARES)], rows)
-
-
-def damping_table(entries: dict[str, Any]) -> str:
-    names = ["plain", *DAMPINGS]
-    rows = [[f"{n:,}", *(f"{entries[f'damping/{n}'][name]:.3f}" for name in names)] for n in SIZES]
-    return table(["Images, n", *names], rows)
-
-
-def sizes_table(entries: dict[str, Any]) -> str:
-    rows = [
-        [f"{int(key[6:]):,}", e["n_collections"], f"{e['plain']:.3f}", f"{e['default']:.3f}"]
-        for key, e in entries.items()
-        if key.startswith("sizes/")
-    ]
-    return table(["Images", "Collections", "Plain vector", "`index`"], rows)
-
-
-def copies_table(entries: dict[str, Any]) -> str:
-    entry = entries["copies/test"]
-    rows = [[COPIES[k], entry["first"][k], entry["grouped"]["default"][k]] for k in COPIES]
-    return (
-        table(["Copy", "Finds its original first", "Grouped with it by `duplicates`"], rows)
-        + f"\n\nPhotos that were grouped with a different photo: {entry['strangers']['default']}."
-    )
-
-
-def threshold_table(entries: dict[str, Any]) -> str:
-    entry, names = entries["copies/training"], list(map(str, THRESHOLDS))
-    rows = [
-        ["Copies grouped, of 500", *(sum(entry["grouped"][name].values()) for name in names)],
-        ["Photos grouped with another, of 500", *(entry["strangers"][name] for name in names)],
-    ]
-    return table(["`--min-score`", *names], rows)
-
-
-def million_table(entries: dict[str, Any]) -> str:
-    entry = entries["million"]
-    names = {"exact": "exact", "flat": "Faiss's `IndexFlatIP`", "compressed": "compressed"}
-    sizes = entry["bytes"] | {"flat": 4 * WIDTH}
-    rows = [
-        [label, f"{sizes[k]:,.0f}", f"{entry['batch_ms'][k]:.2f}", f"{entry['single_ms'][k]:.2f}"]
-        for k, label in names.items()
-    ]
-    batch, single = (
-        min(entry[key]["exact"], entry[key]["flat"]) / entry[key]["compressed"]
-        for key in ("batch_ms", "single_ms")
-    )
-    header = ["Index", "Bytes a vector", "ms a query, 1,000 at once", "ms a query, alone"]
-    return (
-        f"{table(header, rows)}\n\nAgainst the faster exact search, the compressed index is "
-        f"{batch:.0f} times as fast in a batch and {single:.0f} times for one query. "
-        f"CPU: {entry['cpu']}."
-    )
-
-
-def recall_table(entries: dict[str, Any]) -> str:
-    rows = [[text, f"{entries['million']['recall'][k]:.1%}"] for k, text in QUERY_KINDS.items()]
-    return table(["Query", "Exact best match in the top ten"], rows)
 
 
 if __name__ == "__main__":

@@ -13,8 +13,8 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.mixture import GaussianMixture
 
-from benchmarks import vlfeat
-from benchmarks.speed_workload import Workload, descriptors_of, race
+from benchmarks.speed import vlfeat
+from benchmarks.speed.workload import Workload, descriptors_of, race
 from fisherkit.arrays import FloatArray
 from fisherkit.descriptors.scenes import Scene
 from fisherkit.encoding.em import expectation_on_cpu, fit_mixture

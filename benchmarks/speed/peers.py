@@ -11,7 +11,7 @@ from PIL import Image
 from skimage.feature import fisher_vector
 from sklearn.mixture import GaussianMixture
 
-from benchmarks import vlfeat
+from benchmarks.speed import vlfeat
 from fisherkit.arrays import FloatArray, IntArray
 from fisherkit.descriptors.grid import PatchGrid
 from fisherkit.encoding.channel import FisherChannel

@@ -10,9 +10,8 @@ import numpy as np
 import torch
 
 import fisherkit as fk
-from benchmarks import speed_peers as peers
-from benchmarks import vlfeat
-from benchmarks.speed_workload import Workload, agreement, race
+from benchmarks.speed import peers, vlfeat
+from benchmarks.speed.workload import Workload, agreement, race
 from fisherkit._kernels import LEVEL, native
 from fisherkit.arrays import FloatArray
 from fisherkit.descriptors.dense import grey

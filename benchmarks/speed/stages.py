@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.speed_workload import Workload, race
+from benchmarks.speed.workload import Workload, race
 from fisherkit._kernels import LEVEL
 from fisherkit.descriptors.grid import PatchGrid
 from fisherkit.descriptors.scenes import Scene
@@ -78,7 +78,7 @@ def _peaks(work: Path) -> dict[str, float]:
 
     contenders: dict[str, Any] = {"copy": copy}
     if LEVEL in _FLAGS:
-        built, code = work / f"peak-{LEVEL}.so", Path(__file__).with_name("peak.cpp")
+        built, code = work / f"peak-{LEVEL}.so", Path(__file__).parents[1] / "peak.cpp"
         compiler = ["c++", "-O2", "-shared", "-fPIC", *_FLAGS[LEVEL]]
         subprocess.run([*compiler, code, "-o", built], check=True)
         for name in ("float32", "int16"):

@@ -13,7 +13,7 @@ import numpy as np
 import fisherkit as fk
 from benchmarks import fashion, harness
 from benchmarks.harness import Results
-from benchmarks.studies_report import claims, draw
+from benchmarks.studies.tables import claims, draw
 from fisherkit.cache.checkpoints import Checkpoint, remember
 from fisherkit.datasets.dataset import load_dataset
 from fisherkit.datasets.splits import hold_out
@@ -26,6 +26,7 @@ from fisherkit.runtime.context import using
 from fisherkit.runtime.executors import thread_map
 from fisherkit.settings import resolve
 from fisherkit.training.augmentation import pursue
+from fisherkit.training.labelled import Labelled
 
 GAMMAS = (0.25, 0.5, 1.0, 2.0)
 DROPOUT = 0.2
@@ -98,7 +99,7 @@ class Study:
     @cached_property
     def views(self) -> tuple[str, ...]:
         settings = resolve("fast", self.settings, {"pursuit_images": self.size.inputs})
-        choose = partial(pursue, self.parts[0].samples, self.y, None, settings)
+        choose = partial(pursue, Labelled(self.parts[0].samples, self.y), settings)
         return ("original", *remember((self.encoder, "pursuit"), choose))
 
     @cached_property

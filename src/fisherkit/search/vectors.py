@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("fisherkit")
 
-# Chosen by benchmarks/retrieval.py, on views of training photos.
+# Chosen by benchmarks.retrieval, on views of training photos.
 SEARCH_SETTINGS = {"position": False, "pyramid": False, "colour_weight": 0.65}
 MOST_WHOLE_VECTORS = 2_048
 FOLDED_WIDTH = 8_192

@@ -1,0 +1,1 @@
+"""What else could classify a folder of images."""

@@ -1,0 +1,1 @@
+"""fisherkit's speed beside its peers."""

@@ -1,0 +1,1 @@
+"""The hybrid paper's studies."""
