@@ -64,7 +64,7 @@ aarch64: $(VENV)/.tools  ## The same, cross-compiled for ARM and run under qemu
 
 tiny-benchmarks: $(VENV)/.dev  ## Check that the benchmarks with a tiny mode still run
 	set -e; scratch=$$(mktemp -d); trap 'rm -rf "$$scratch"' EXIT; \
-	for name in speed studies; do \
+	for name in speed speed.release studies; do \
 		$(BIN)/python -m benchmarks.$$name --tiny --work "$$scratch" --results "$$scratch"; \
 	done
 

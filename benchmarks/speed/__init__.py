@@ -1,1 +1,1 @@
-"""fisherkit's speed beside its peers."""
+"""fisherkit's speed beside its peers, and beside an earlier release."""

@@ -14,7 +14,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.mixture import GaussianMixture
 
 from benchmarks.speed import vlfeat
-from benchmarks.speed.workload import Workload, descriptors_of, race
+from benchmarks.speed.race import race
+from benchmarks.speed.workload import Workload, descriptors_of
 from fisherkit.arrays import FloatArray
 from fisherkit.descriptors.scenes import Scene
 from fisherkit.encoding.em import expectation_on_cpu, fit_mixture

@@ -11,7 +11,8 @@ import torch
 
 import fisherkit as fk
 from benchmarks.speed import peers, vlfeat
-from benchmarks.speed.workload import Workload, agreement, race
+from benchmarks.speed.race import agreement, race
+from benchmarks.speed.workload import Workload
 from fisherkit._kernels import LEVEL, native
 from fisherkit.arrays import FloatArray
 from fisherkit.descriptors.dense import grey

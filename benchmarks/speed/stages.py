@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.speed.workload import Workload, race
+from benchmarks.speed.race import race
+from benchmarks.speed.workload import Workload
 from fisherkit._kernels import LEVEL
 from fisherkit.descriptors.grid import PatchGrid
 from fisherkit.descriptors.scenes import Scene

@@ -3,44 +3,92 @@
 import json
 from typing import Any
 
-from benchmarks.harness import Results, cpus, table
+from benchmarks.harness import TITLES, Results, cpus, table
 
 Entries = dict[str, Any]
 
-_LEVELS = {"avx512": "AVX-512", "avx2": "AVX2"}
-# The title, the row, the peer, and the speed-ups that fisherkit must reach and aims at.
+# The instruction sets that are shown, the fastest first.
+_LEVELS = {"avx512": "AVX-512", "avxvnni": "AVX-VNNI", "avx2": "AVX2"}
+_NOT_MEASURED = "Not measured yet."
+# The title, the row, and the peer.
 _RACES = [
-    ("Fisher encoding, against scikit-image", "encoding", "scikit-image", 5, 10),
-    ("Fisher encoding, against NumPy's bare product", "encoding", "bare product", 1, 2),
-    ("Fisher encoding, against blocked PyTorch", "encoding", "PyTorch", None, None),
-    ("Fisher encoding, against VLFeat", "encoding", "VLFeat", None, None),
-    ("Dense SIFT, against VLFeat's flat window", "sift", "VLFeat", 2, 4),
-    ("File to vector, against Pillow, VLFeat, NumPy and scikit-image", "pipeline", "peers", 5, 10),
-    ("Mixture, against the faster of VLFeat and scikit-learn", "mixture", "faster peer", 5, 15),
-    ("An epoch of the 3×4,096 MLP, against PyTorch", "mlp", "PyTorch", 0.8, 1),
-    ("A folder on two threads, against one", "threads", "one thread", 1.7, 1.95),
+    ("Fisher encoding, against scikit-image", "encoding", "scikit-image"),
+    ("Fisher encoding, against NumPy's bare product", "encoding", "bare product"),
+    ("Fisher encoding, against blocked PyTorch", "encoding", "PyTorch"),
+    ("Fisher encoding, against VLFeat", "encoding", "VLFeat"),
+    ("Dense SIFT, against VLFeat's flat window", "sift", "VLFeat"),
+    ("File to vector, against Pillow, VLFeat, NumPy and scikit-image", "pipeline", "peers"),
+    ("Mixture, against the faster of VLFeat and scikit-learn", "mixture", "faster peer"),
+    ("An epoch of the 3×4,096 MLP, against PyTorch", "mlp", "PyTorch"),
+    ("A folder on two threads, against one", "threads", "one thread"),
 ]
+_RELEASE_RACES = {
+    "answer": "File to answer",
+    "train": "`train`",
+    "process": "`predict` of one image",
+}
 
 
 def headline(entries: Entries) -> str:
-    def speed_up(row: str, peer: str) -> str:
-        ms = entries[f"avx512/{row}"]["ms"]
-        return f"{ms[peer] / ms['fisherkit']:.0f}×"
-
+    encodings, sifts = _by_level(entries, "encoding"), _by_level(entries, "sift")
+    level = next((title for title in encodings if title in sifts), None)
+    if level is None:
+        return _NOT_MEASURED
+    encoding, sift = encodings[level], sifts[level]
     return (
-        "On one core with AVX-512 ([method](docs/results/speed.md)), Fisher encoding is "
-        f"{speed_up('encoding', 'scikit-image')} as fast as scikit-image's\nand "
-        f"{speed_up('encoding', 'VLFeat')} as fast as VLFeat's, and dense SIFT is "
-        f"{speed_up('sift', 'VLFeat')} as fast as VLFeat's."
+        f"On one core with {level} ([method](docs/results/speed.md)), Fisher encoding is "
+        f"{_speed_up(encoding, 'scikit-image'):.0f}× as fast as scikit-image's\nand "
+        f"{_speed_up(encoding, 'VLFeat'):.0f}× as fast as VLFeat's, and dense SIFT is "
+        f"{_speed_up(sift, 'VLFeat'):.0f}× as fast as VLFeat's."
     )
 
 
-def avx512(entries: Entries) -> str:
-    return _races(entries, "avx512")
+def races(entries: Entries) -> str:
+    def cells(entry: dict[str, Any], peer: str) -> list[str]:
+        cosine = entry.get("cosine", {}).get(peer)
+        return [*_race_cells(entry, peer), "" if cosine is None else f"{cosine:.5f}"]
+
+    header = ["Race", "fisherkit", "Peer", "Speed-up", "Cosine"]
+    sections = []
+    for level, heading in _LEVELS.items():
+        found = [
+            (title, entries[key], peer)
+            for title, row, peer in _RACES
+            if (key := f"{level}/{row}") in entries
+        ]
+        if found:
+            rows = [[title, *cells(entry, peer)] for title, entry, peer in found]
+            note = f"CPU: {cpus(entry for _, entry, _ in found)}."
+            sections += [f"### {heading}", table(header, rows), note]
+    return "\n\n".join(sections) or _NOT_MEASURED
 
 
-def avx2(entries: Entries) -> str:
-    return _races(entries, "avx2")
+def release(entries: Entries) -> str:
+    def cells(entry: dict[str, Any]) -> list[str]:
+        accuracy = entry["accuracy"]
+        return [
+            *_race_cells(entry, "release"),
+            f"{accuracy['fisherkit']:.3f}, {accuracy['release']:.3f}",
+            f"{entry['equal_answers']:.1%}",
+            f"{entry['same_file_difference']:.1e}",
+        ]
+
+    header = ["Race", "fisherkit", "Release", "Speed-up", "Accuracy", "Equal answers", "Same file"]
+    sections = []
+    for level, heading in _LEVELS.items():
+        found = {
+            f"{title}, {TITLES[name]}{suffix}": entries[key]
+            for preset, suffix in {"default": "", "fast": ", `--preset fast`"}.items()
+            for race, title in _RELEASE_RACES.items()
+            for name in TITLES
+            if (key := f"{level}/release/{preset}/{name}/{race}") in entries
+        }
+        if found:
+            rows = [[title, *cells(entry)] for title, entry in found.items()]
+            commits = sorted({f"`{entry['release_commit']}`" for entry in found.values()})
+            note = f"The release is commit {' and '.join(commits)}. CPU: {cpus(found.values())}."
+            sections += [f"### {heading}", table(header, rows), note]
+    return "\n\n".join(sections) or _NOT_MEASURED
 
 
 def mixture(entries: Entries) -> str:
@@ -54,7 +102,8 @@ def mixture(entries: Entries) -> str:
         for title, entry in _by_level(entries, "mixture").items()
     ]
     header = ["", "fisherkit", "scikit-learn (scaled)", "VLFeat (scaled)", "Peers' rounds"]
-    return table([*header, "fisherkit's log-likelihood", "Peers' log-likelihood"], rows)
+    header += ["fisherkit's log-likelihood", "Peers' log-likelihood"]
+    return table(header, rows) if rows else _NOT_MEASURED
 
 
 def networks(entries: Entries) -> str:
@@ -74,7 +123,7 @@ def startup(entries: Entries) -> str:
 def stages(entries: Entries) -> str:
     levels = _by_level(entries, "stages")
     if not levels:
-        return "Not measured yet."
+        return _NOT_MEASURED
     first = next(iter(levels.values()))
     rows = [[name, first["limit"].get(name, "")] for name in first["ms"]]
     header, peaks = ["Stage", "Peak"], []
@@ -90,31 +139,19 @@ def stages(entries: Entries) -> str:
 
 def machine(entries: Entries) -> str:
     found = json.loads(Results("speed").path.read_text())["machine"]
-    versions = found["versions"] | {"VLFeat": next(iter(entries.values()))["vlfeat"]}
-    listed = ", ".join(f"{name} {version}" for name, version in versions.items())
-    used = "; ".join(
-        f"{title} on {cpus(entry for key, entry in entries.items() if key.startswith(level))}"
-        for level, title in _LEVELS.items()
-    )
-    return f"{used}. Python {found['python']}, {listed}."
+    vlfeat = sorted({entry["vlfeat"] for entry in entries.values() if "vlfeat" in entry})
+    versions = [*found["versions"].items(), *(("VLFeat", version) for version in vlfeat)]
+    listed = ", ".join(f"{name} {version}" for name, version in versions)
+    return f"Python {found['python']}, {listed}."
 
 
-def _races(entries: Entries, level: str) -> str:
-    rows = []
-    for title, row, peer, must, aim in _RACES:
-        if (entry := entries.get(f"{level}/{row}")) is None:
-            continue
-        ours, theirs = entry["ms"]["fisherkit"], entry["ms"][peer]
-        targets = [
-            ""
-            if target is None
-            else f"{target}× ({'met' if theirs >= target * ours else 'missed'})"
-            for target in (must, aim)
-        ]
-        cosine = f"{entry['cosine'][peer]:.5f}" if peer in entry.get("cosine", {}) else ""
-        times = _duration(ours), _duration(theirs), f"**{theirs / ours:.2f}×**"
-        rows.append([title, *times, *targets, cosine])
-    return table(["Race", "fisherkit", "Peer", "Speed-up", "Must", "Aim", "Cosine"], rows)
+def _speed_up(entry: dict[str, Any], peer: str) -> float:
+    return entry["ms"][peer] / entry["ms"]["fisherkit"]
+
+
+def _race_cells(entry: dict[str, Any], peer: str) -> list[str]:
+    times = (_duration(entry["ms"][name]) for name in ("fisherkit", peer))
+    return [*times, f"**{_speed_up(entry, peer):.2f}×**"]
 
 
 def _times(entries: Entries, row: str, corner: str, titles: dict[str, str]) -> str:
@@ -123,7 +160,7 @@ def _times(entries: Entries, row: str, corner: str, titles: dict[str, str]) -> s
         [titles.get(name, name), *(_duration(ms.get(name)) for ms in levels.values())]
         for name in dict.fromkeys(name for ms in levels.values() for name in ms)
     ]
-    return table([corner, *levels], rows)
+    return table([corner, *levels], rows) if rows else _NOT_MEASURED
 
 
 def _by_level(entries: Entries, row: str) -> Entries:
