@@ -22,6 +22,7 @@ _RACES = [
     ("An epoch of the 3×4,096 MLP, against PyTorch", "mlp", "PyTorch"),
     ("A folder on two threads, against one", "threads", "one thread"),
 ]
+_PEAK_UNITS = {"float32": "Gop/s", "int16": "Gop/s", "int8": "Gop/s", "copy": "GB/s"}
 _RELEASE_RACES = {
     "answer": "File to answer",
     "train": "`train`",
@@ -124,16 +125,18 @@ def stages(entries: Entries) -> str:
     levels = _by_level(entries, "stages")
     if not levels:
         return _NOT_MEASURED
-    first = next(iter(levels.values()))
-    rows = [[name, first["limit"].get(name, "")] for name in first["ms"]]
-    header, peaks = ["Stage", "Peak"], []
-    for title, entry in levels.items():
-        header += [title, "Share of peak"]
-        for row in rows:
-            share = entry["share"].get(row[0])
-            row += [_duration(entry["ms"][row[0]]), "" if share is None else f"{share:.0%}"]
-        peaks.append([title, *(f"{entry['peaks'][k]:.0f}" for k in ("float32", "int16", "copy"))])
-    units = ["Peak", "float32, Gop/s", "int16, Gop/s", "copy, GB/s"]
+    names = dict.fromkeys(name for entry in levels.values() for name in entry["ms"])
+    rows = [
+        [name, *(cell for entry in levels.values() for cell in _stage_cells(entry, name))]
+        for name in names
+    ]
+    header = ["Stage", *(cell for title in levels for cell in (title, "Share of peak"))]
+    kinds = [kind for kind in _PEAK_UNITS if any(kind in each["peaks"] for each in levels.values())]
+    peaks = [
+        [title, *(f"{entry['peaks'][k]:.0f}" if k in entry["peaks"] else "" for k in kinds)]
+        for title, entry in levels.items()
+    ]
+    units = ["Peak", *(f"{kind}, {_PEAK_UNITS[kind]}" for kind in kinds)]
     return f"{table(header, rows)}\n\n{table(units, peaks)}"
 
 
@@ -143,6 +146,13 @@ def machine(entries: Entries) -> str:
     versions = [*found["versions"].items(), *(("VLFeat", version) for version in vlfeat)]
     listed = ", ".join(f"{name} {version}" for name, version in versions)
     return f"Python {found['python']}, {listed}."
+
+
+def _stage_cells(entry: dict[str, Any], name: str) -> list[str]:
+    share = (
+        f"{entry['share'][name]:.0%} of {entry['limit'][name]}" if name in entry["share"] else ""
+    )
+    return [_duration(entry["ms"].get(name)), share]
 
 
 def _speed_up(entry: dict[str, Any], peer: str) -> float:
