@@ -141,7 +141,7 @@ def test_supervised_reduction_gives_the_network_cross_fitted_scores(monkeypatch)
     noise = np.random.default_rng(0).integers(256, size=(45, 64, 64, 3), dtype=np.uint8)
     labels = np.arange(45) % 3
     model = fitted(noise, labels, arch="hybrid", reduction="supervised", views="jpeg70", C=100.0)
-    (_, inputs, targets), _ = networks[-1]
+    (_, inputs, targets, _), _ = networks[-1]
     assert len(inputs) == 90
     assert np.mean(inputs[:, :3].argmax(axis=1) == targets.indices) < 0.55
     assert np.mean(model.embed(noise, "x0")[:, :3].argmax(axis=1) == labels) > 0.95

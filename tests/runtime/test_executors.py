@@ -14,10 +14,10 @@ from fisherkit.runtime.executors import distribute, thread_map
 def test_results_are_ordered_and_see_the_options(jobs):
     def work(item):
         time.sleep(0.002 * (item % 3))
-        return item, current().device
+        return item, current().memory
 
-    with using(jobs=jobs, device="cuda"):
-        assert list(thread_map(work, range(20))) == [(item, "cuda") for item in range(20)]
+    with using(jobs=jobs, memory=12345):
+        assert list(thread_map(work, range(20))) == [(item, 12345) for item in range(20)]
         assert list(distribute(operator.sub, 10, iter([1, 2]))) == [9, 8]
         assert list(thread_map(work, iter([]))) == []
 

@@ -40,11 +40,11 @@ class Run:
     progress: bool = False
 
     # What all threads and inner blocks share, until the outermost `using` ends.
-    cleanup: ExitStack = field(default_factory=ExitStack)
-    lock: threading.Lock = field(default_factory=threading.Lock)
-    scratch_folders: dict[Path, Path] = field(default_factory=dict)
-    notices: dict[str, None] = field(default_factory=dict)  # a set that keeps its order
-    verified_files: set[Hashable] = field(default_factory=set)
+    cleanup: ExitStack = field(default_factory=ExitStack, compare=False)
+    lock: threading.Lock = field(default_factory=threading.Lock, compare=False)
+    scratch_folders: dict[Path, Path] = field(default_factory=dict, compare=False)
+    notices: dict[str, None] = field(default_factory=dict, compare=False)  # an ordered set
+    verified_files: set[Hashable] = field(default_factory=set, compare=False)
 
 
 _run: ContextVar[Run | None] = ContextVar("run", default=None)

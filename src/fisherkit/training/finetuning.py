@@ -25,7 +25,6 @@ from fisherkit.pipeline.branch import Branch
 from fisherkit.pipeline.extractor import Extractor
 from fisherkit.pipeline.features import store_features, stream_features
 from fisherkit.pipeline.skipping import Skipped
-from fisherkit.runtime.context import current
 from fisherkit.runtime.progress import notice_once, track
 from fisherkit.settings import Settings
 from fisherkit.training.channels import n_fisher_layers
@@ -83,13 +82,11 @@ def finetune(trainer: Trainer, greedy: Trial) -> tuple[TrainingSet, dict[str, Tr
     frozen = [each for each in data.extractor.channels if isinstance(each, PooledChannel)]
     data = replace(data, extractor=Extractor(extractor.preparer, (*extractor.channels, *frozen)))
     record = {"best_epoch": epoch, "validation_scores": [each.score for each in history]}
+    details = greedy.details | {"finetuning": record}
     # The greedy model's own trial may have held out more folds than the first.
-    tuned = Trial(
-        (replace(recipe, fitted=branch),),
-        history[epoch] if epoch else greedy.held_out,
-        greedy.details | {"finetuning": record},
-    )
-    return data, {"fine-tuned": tuned, "greedy": replace(greedy, held_out=history[0])}
+    before, after = (history[0], history[epoch]) if epoch else (greedy.held_out,) * 2
+    tuned = Trial((replace(recipe, fitted=branch),), after, details)
+    return data, {"fine-tuned": tuned, "greedy": replace(greedy, held_out=before)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,15 +131,7 @@ class _Tuning:
 
     def _key(self, stage: object) -> tuple[Any, ...]:
         data, settings = self.trainer.data, self.trainer.settings.model_dump_json()
-        return (
-            "fine-tuning",
-            stage,
-            data.key,
-            data.folds,
-            settings,
-            asdict(self.regime),
-            current().memory,
-        )
+        return "fine-tuning", stage, data.key, data.folds, settings, asdict(self.regime)
 
     def _models(self, fold: int | None, rows: IntArray) -> Any:
         """The greedy model that has not seen `fold`, then what each epoch on `rows` makes of it."""

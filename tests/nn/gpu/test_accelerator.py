@@ -1,4 +1,5 @@
 import pickle
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ import torch
 import fisherkit as fk
 from fisherkit.encoding.em import expectation_on_cpu, fit_mixture
 from fisherkit.nn.gpu import accelerator
+from fisherkit.runtime import cluster
 from fisherkit.runtime.accelerator import open_device
 from fisherkit.runtime.context import current, using
 from tests import synthetic
@@ -108,9 +110,12 @@ def test_a_device_is_inherited_until_another_is_named(cuda):
 
 
 def test_a_worker_opens_its_own_gpu(monkeypatch):
-    sent = pickle.dumps(accelerator.TorchAccelerator(torch.device("cpu")))
-    monkeypatch.setattr(accelerator, "open_accelerator", lambda name: f"the worker's {name}")
-    assert pickle.loads(sent) == "the worker's cpu"
+    distributed = pytest.importorskip("distributed")
+    own = SimpleNamespace(device="the worker's")
+    monkeypatch.setattr(accelerator, "open_accelerator", {"cuda:1": own}.get)
+    carrier = SimpleNamespace(content=(lambda *_: current().accelerator, None))
+    monkeypatch.setattr(distributed, "get_worker", lambda: SimpleNamespace(plugins={"a": carrier}))
+    assert cluster._run_task(b"a", pickle.dumps(0), b"cuda:1") == (own, [])
 
 
 def test_a_full_gpu_is_a_message(cuda, monkeypatch):

@@ -83,5 +83,6 @@ def test_a_gpu_that_fills_while_a_network_runs_is_one_message(network_on_gpu, mo
 
 def test_a_full_gpu_is_not_blamed_on_the_network(backbone, monkeypatch):
     monkeypatch.setattr(LoadedBackbone, "__init__", fill_the_gpu)
+    monkeypatch.setattr(accelerator, "open_accelerator", lambda on: SimpleNamespace(device=on))
     with using(device="cuda:0"), pytest.raises(fk.InputError, match=r"^The GPU has run out"):
         backbone.loaded()
