@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from fisherkit.estimators.classifier import ImageClassifier
     from fisherkit.estimators.encoder import ImageEncoder
     from fisherkit.estimators.fused_classifier import FusedClassifier
+    from fisherkit.evaluation.cross_validation import CrossValidation, cross_validate
+    from fisherkit.explain.explanation import Explanation, explain_prediction
     from fisherkit.heads.linear import LinearSVM
     from fisherkit.heads.mlp import MLP
     from fisherkit.heads.random_features import RandomFeatures
@@ -23,7 +25,9 @@ __all__ = [
     "MLP",
     "VLAD",
     "BagOfWords",
+    "CrossValidation",
     "DenseDescriptors",
+    "Explanation",
     "FisherVector",
     "FusedClassifier",
     "ImageClassifier",
@@ -35,6 +39,8 @@ __all__ = [
     "RandomFeatures",
     "SupervisedReduction",
     "Whitening",
+    "cross_validate",
+    "explain_prediction",
     "load",
     "save",
 ]
@@ -42,7 +48,9 @@ __all__ = [
 # Imported on first use, so that `fisherkit --help` needs no NumPy.
 _MODULES = {
     "BagOfWords": "encoding.bags",
+    "CrossValidation": "evaluation.cross_validation",
     "DenseDescriptors": "descriptors.stage",
+    "Explanation": "explain.explanation",
     "FisherVector": "encoding.bags",
     "FusedClassifier": "estimators.fused_classifier",
     "ImageClassifier": "estimators.classifier",
@@ -56,6 +64,8 @@ _MODULES = {
     "SupervisedReduction": "heads.reduction",
     "VLAD": "encoding.bags",
     "Whitening": "encoding.whitening",
+    "cross_validate": "evaluation.cross_validation",
+    "explain_prediction": "explain.explanation",
 }
 
 
@@ -66,11 +76,24 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     save_object(model, path)
 
 
-def load(path: str | os.PathLike[str]) -> Any:
-    """Open what `save` or the command line wrote, in this release or an earlier one."""
+def load(path: str | os.PathLike[str], *, max_pixels: int | None = None) -> Any:
+    """Open what `save` or the command line wrote, in this release or an earlier one.
+
+    Args:
+        max_pixels: Have a model or an index shrink larger images to this many pixels, in place of
+            the size that it was made with. 0 keeps their size.
+    """
+    from fisherkit.arguments import check_count
+    from fisherkit.errors import InputError
     from fisherkit.storage.objects import load_object
 
-    return load_object(path)
+    loaded = load_object(path)
+    if max_pixels is not None:
+        check_count("max_pixels", max_pixels, least=0)
+        if not hasattr(loaded, "extractor_"):
+            raise InputError(f"{path} is not a fitted model of images. Leave out max_pixels.")
+        loaded.extractor_.preparer.max_pixels = int(max_pixels)
+    return loaded
 
 
 def __getattr__(name: str) -> Any:

@@ -4,14 +4,29 @@ Importing it takes longer than loading a model and classifying an image, so thes
 from its base classes only when a method is called that needs them.
 """
 
+import copy
+import functools
 import inspect
+import sys
+from collections.abc import Callable
 from typing import Any, Self
 
+import numpy as np
+
 from fisherkit.arrays import Array
+from fisherkit.errors import InputError
+
+_ROUTED_METHODS = ("fit", "transform", "predict", "predict_proba", "decision_function", "score")
 
 
 class Estimator:
     """The constructor only stores its arguments; learned state ends in an underscore."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for method in _ROUTED_METHODS:
+            if method in vars(cls) and _metadata_of(cls, method):
+                setattr(cls, f"set_{method}_request", _request_setter(method))
 
     @classmethod
     def _defaults(cls) -> dict[str, Any]:
@@ -28,13 +43,55 @@ class Estimator:
 
     def set_params(self, **params: Any) -> Self:
         """Change the constructor's arguments, as `GridSearchCV` does."""
-        from sklearn.base import BaseEstimator
+        own, nested = self._defaults(), dict[str, dict[str, Any]]()
+        for key, value in params.items():
+            name, _, inner = key.partition("__")
+            if name not in own:
+                raise InputError(
+                    f"Invalid parameter {name!r} for estimator {self}. "
+                    f"Valid parameters are: {sorted(own)}."
+                )
+            if inner:
+                nested.setdefault(name, {})[inner] = value
+            else:
+                setattr(self, name, value)
+        for name, values in nested.items():
+            self._set_nested(name, values)
+        return self
 
-        return BaseEstimator.set_params(self, **params)
+    def _set_nested(self, name: str, values: dict[str, Any]) -> None:
+        getattr(self, name).set_params(**values)
 
-    @classmethod
-    def _get_param_names(cls) -> list[str]:
-        return sorted(cls._defaults())
+    def _clone_sharing_arguments(self, *kept: str) -> Self:
+        """`clone` for an estimator whose arguments must stay fitted, or cannot be copied."""
+        twin = type(self)(**self.get_params(deep=False))
+        for name in vars(self).keys() & {"_metadata_request", "_sklearn_output_config", *kept}:
+            setattr(twin, name, copy.deepcopy(getattr(self, name)))
+        return twin
+
+    def get_metadata_routing(self) -> Any:
+        """Which further arguments each method asks scikit-learn's meta-estimators for."""
+        from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
+
+        if hasattr(self, "_metadata_request"):  # by this name, `clone` copies it
+            return get_routing_for_object(self._metadata_request)
+        request = MetadataRequest(owner=type(self).__name__)
+        for method in _ROUTED_METHODS:
+            for name in _metadata_of(type(self), method):
+                getattr(request, method).add_request(param=name, alias=None)
+        return request
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+        from sklearn import get_config
+        from sklearn.utils import estimator_html_repr
+
+        is_drawn = get_config()["display"] == "diagram"
+        return {"text/plain": repr(self)} | (
+            {"text/html": estimator_html_repr(self)} if is_drawn else {}
+        )
+
+    def _repr_html_(self) -> str | None:
+        return self._repr_mimebundle_().get("text/html")
 
     def __repr__(self) -> str:
         changed = (
@@ -56,8 +113,77 @@ class Estimator:
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call 'fit' first.")
 
 
+def _metadata_of(cls: type, method: str) -> list[str]:
+    """The method's named arguments beside the data."""
+    if not hasattr(cls, method):
+        return []
+    _, *parameters = inspect.signature(getattr(cls, method)).parameters.values()
+    named = (p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD))
+    return [name for name in named if name not in ("X", "y")]
+
+
+def _request_setter(method: str) -> Callable[..., Any]:
+    def set_request(self: Any, **aliases: bool | str | None) -> Any:
+        """Say which of the method's arguments scikit-learn's metadata routing is to pass."""
+        from sklearn import get_config
+        from sklearn.utils.metadata_routing import UNCHANGED
+
+        if not get_config()["enable_metadata_routing"]:
+            raise RuntimeError(
+                "This method is only available when metadata routing is enabled. "
+                "Call sklearn.set_config(enable_metadata_routing=True) first."
+            )
+        request, known = self.get_metadata_routing(), _metadata_of(type(self), method)
+        for name, alias in aliases.items():
+            if name not in known:
+                raise TypeError(f"Unexpected args: {name!r}. {method} takes {known}.")
+            if alias is not UNCHANGED:
+                getattr(request, method).add_request(param=name, alias=alias)
+        self._metadata_request = request
+        return self
+
+    return set_request
+
+
+def _with_chosen_output(method: Callable[..., Any]) -> Any:
+    """`method`, giving the kind of table that `set_output` or scikit-learn's configuration asks."""
+
+    @functools.wraps(method)
+    def wrapped(self: Any, X: Any, *args: Any, **kwargs: Any) -> Any:
+        values = method(self, X, *args, **kwargs)
+        # Stages within a model pass arrays to each other, whatever the user's configuration is.
+        caller = sys._getframe(1).f_globals.get("__package__") or ""
+        if caller.partition(".")[0] == __package__ or not isinstance(values, np.ndarray):
+            return values
+        kind = getattr(self, "_sklearn_output_config", {}).get("transform")
+        if kind is None and "sklearn" in sys.modules:
+            from sklearn import get_config
+
+            kind = get_config()["transform_output"]
+        return values if kind in (None, "default") else _as_table(values, X, self, kind)
+
+    return wrapped
+
+
+def _as_table(values: Array, X: Any, stage: "Transformer", kind: str) -> Any:
+    from sklearn.base import TransformerMixin
+
+    class Finished(TransformerMixin):
+        get_feature_names_out = staticmethod(stage.get_feature_names_out)
+
+        def transform(self, X: Any) -> Array:
+            return values
+
+    return Finished().set_output(transform=kind).transform(X)
+
+
 class Transformer(Estimator):
     """A stage: `fit(X, y=None)` and `transform(X)`, with float32 output."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for method in vars(cls).keys() & {"transform", "fit_transform"}:
+            setattr(cls, method, _with_chosen_output(getattr(cls, method)))
 
     def fit(self, X: Any, y: Any = None) -> Self:
         raise NotImplementedError
@@ -65,9 +191,30 @@ class Transformer(Estimator):
     def transform(self, X: Any) -> Array:
         raise NotImplementedError
 
+    @_with_chosen_output
     def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> Array:
         """Fit on `X`, then transform it."""
         return self.fit(X, y, **fit_params).transform(X)
+
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Have `transform` give a "pandas" or "polars" table, or an array ("default")."""
+        if transform is not None:
+            self._sklearn_output_config = {"transform": transform}  # `clone` copies it
+        return self
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """A name for each column of the output, such as "whitening0"."""
+        self._check_fitted()
+        n_inputs = getattr(self, "n_features_in_", None)
+        if input_features is not None and n_inputs not in (None, len(input_features)):
+            raise InputError(
+                f"input_features should have length equal to {n_inputs}, not {len(input_features)}."
+            )
+        return np.array([f"{type(self).__name__.lower()}{i}" for i in range(self._width)], object)
+
+    @property
+    def _width(self) -> int:
+        return self.transform(np.zeros((1, vars(self)["n_features_in_"]), np.float32)).shape[1]
 
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import TransformerTags

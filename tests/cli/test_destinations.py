@@ -1,4 +1,4 @@
-"""No output destroys an input or belies its name, and harmless names stay allowed."""
+"""No output destroys data or passes for an image, and harmless names stay allowed."""
 
 import shutil
 
@@ -76,21 +76,19 @@ def test_no_image_or_mask_that_is_read_can_be_the_output(refused, writer):
 
 
 @pytest.mark.parametrize("writer", [*WRITERS[:-1], "duplicates index --report"])
-def test_no_output_takes_the_name_of_another_kind(refused, writer):
+def test_no_output_takes_the_name_of_an_image(refused, writer):
     command = writer.replace("DATA", "labels.csv").replace("IMAGES", "other")
-    for output in ("map.TIF", "table.xlsx", "page.pdf"):
+    for output in ("map.TIF", "photo.jpg"):
         assert f"not a .{output.split('.')[1]} file" in refused(f"{command} {output}")
 
 
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ("predict model data --out answers.json", "a CSV table, not a .json file"),
-        ("predict model data --out answers.tsv", "ends in .csv"),
-        ("embed model data --out vectors.csv", "ends in .npz"),
-        ("embed model data --out vectors.npy", "ends in .npz"),
-        ("evaluate model data --report labels.csv", "ends in .html"),
-        ("train data --out labels.csv", "ends in .fisher"),
+        ("embed model data --out labels.csv", "holds other data"),
+        ("embed model data --out bag.npy", "holds other data"),
+        ("evaluate model data --report labels.csv", "holds other data"),
+        ("train data --out labels.csv", "holds other data"),
         ("predict model other --out plain-link", "not a .png file"),
         ("predict model data --out index", "a saved model or index"),
         ("train data --out bag.npy", "holds other data"),
@@ -132,3 +130,21 @@ def test_a_model_may_have_any_harmless_name_again_and_again(folder, name):
     for _ in range(2):
         run("train", "data", "--out", name, *as_options(TINY))
     assert fk.load(name).classes_.tolist() == ["columns", "rows", "slants"]
+
+
+@pytest.mark.parametrize(
+    ("command", "notice"),
+    [
+        ("predict model data --out answers.json", "a CSV table, not a .json file"),
+        ("predict model data --out answers.tsv", "a CSV table, not a .tsv file"),
+        ("embed model data --out vectors.npy", "a NumPy archive, not a .npy file"),
+        ("evaluate model data --report page.xml", "an HTML page, not a .xml file"),
+    ],
+)
+def test_the_ending_of_another_format_draws_a_notice_again_and_again(
+    folder, caplog, command, notice
+):
+    for _ in range(2):
+        run(*command.split())
+    assert caplog.text.count(notice) == 2
+    assert (folder / command.split()[-1]).stat().st_size

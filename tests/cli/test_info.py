@@ -56,3 +56,19 @@ def test_check_names_each_problem(tmp_path):
     text = run("check", tmp_path).out
     assert all(str(path) in text for path in (paths[4], conflicting, leaked))
     assert "No problems" not in text
+
+
+def test_info_tells_what_the_memory_budget_cut_down(hybrid_file, tmp_path):
+    assert "For lack of memory" not in run("info", hybrid_file).table
+    model = fk.load(hybrid_file)
+    model.summary_["memory_choices"] = {"solver": "sgd", "quantised": True, "whitening": 1200}
+    fk.save(model, tmp_path / "model")
+    table = run("info", tmp_path / "model").table
+    assert table["For lack of memory"] == "whitening from 1,200 samples"
+    assert table["Solver"] == "sgd, on quantised vectors"
+
+
+def test_help_lists_options_by_group():
+    before, running = run("train", "--help").out.split("\nRunning:\n")
+    assert "--jobs" in running and "--jobs" not in before
+    assert "docs/settings.md" in before.split("\nSettings:\n")[1]

@@ -55,6 +55,9 @@ class ClassifierOnRows(OnRows, fk.ImageClassifier):
     def predict_proba(self, X, masks=None):
         return super().predict_proba(self.pictures(X))
 
+    def decision_function(self, X):
+        return super().decision_function(self.pictures(X))
+
 
 @parametrize_with_checks(
     [

@@ -56,3 +56,13 @@ def test_notice_is_logged_once_a_run(caplog):
         with using(jobs=2), using():
             list(thread_map(notice_once, ["100% shrunk"] * 5))
     assert caplog.messages == ["100% shrunk"] * 2
+
+
+def test_a_run_never_repeats_a_line(capsys, monkeypatch):
+    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", 0)
+    with using(progress=True):
+        for _ in range(2):
+            with track("Training", None) as advance:
+                advance(1)
+                advance(0)
+    assert capsys.readouterr().err == "Training: 1\n"

@@ -10,7 +10,7 @@ from typing import NoReturn
 
 import typer
 
-from fisherkit.cli.options import expand_groups
+from fisherkit.cli.options import SectionedCommand, expand_groups
 from fisherkit.cli.process import flush_results, prepare_streams, tell, unwinding_on_sigterm
 from fisherkit.errors import InputError
 from fisherkit.runtime.threads import has_running_tasks
@@ -69,7 +69,7 @@ def build_app() -> typer.Typer:
 
     for name in _COMMANDS:
         command = getattr(import_module(f"{__name__}.{name}"), name)
-        app.command(name.replace("_", "-"))(expand_groups(command))
+        app.command(name.replace("_", "-"), cls=SectionedCommand)(expand_groups(command))
     return app
 
 

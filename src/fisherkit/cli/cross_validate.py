@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
+import fisherkit as fk
 from fisherkit.cli.destinations import check_output
 from fisherkit.cli.options import (
     Data,
@@ -33,37 +34,34 @@ def cross_validate(
     as_json: Json = False,
 ) -> None:
     """Estimate accuracy without a test set, by training once for each fold."""
-    from fisherkit.evaluation import cross_validation
+    from fisherkit.reports.folds import write_fold_report, write_fold_table
 
     if report is not None and out is not None and report.resolve() == out.resolve():
         raise InputError(f"--report and --out are both {out}. Give two names.")
-    classifier, dataset = model.classifier(settings, images), labels.load(data, "train", images)
+    classifier, dataset = (
+        model.classifier(settings, images, run),
+        labels.load(data, "train", images),
+    )
     inputs = data, settings.config, model.encoder
     check_output(report, "report", *inputs, samples=dataset.samples)
     check_output(out, "table", *inputs, samples=dataset.samples)
-    with run.apply():
-        result = cross_validation.cross_validate(classifier, dataset, folds)
-        if as_json:
-            print_metrics(result.predictions.metrics() | {"folds": result.folds}, as_json)
-        else:
-            rows = [
-                (
-                    f["fold"],
-                    f["n_images"],
-                    "-" if f["score"] is None else f"{f['score']:.4f}",
-                    f["head"],
-                )
-                for f in result.folds
-            ]
-            print_table(
-                rows, ("Fold", "Images", "mAP" if dataset.multilabel else "Accuracy", "Head")
+    result = fk.cross_validate(
+        classifier, dataset.samples, dataset.targets(), dataset.groups, folds=folds
+    )
+    if not as_json:
+        rows = (
+            (
+                f["fold"],
+                f["n_images"],
+                "-" if f["score"] is None else f"{f['score']:.4f}",
+                f["head"],
             )
-            print()
-            print_metrics(result.predictions.metrics(), as_json)
-        if out is not None:
-            result.write_table(out)
-        if report is not None:
-            from fisherkit.reports.evaluation import write_evaluation_report
-
-            title = f"{len(result.folds)} folds of {data}"
-            write_evaluation_report(report, result.predictions, result.first, title, result.folds)
+            for f in result.folds
+        )
+        print_table(rows, ("Fold", "Images", "mAP" if dataset.multilabel else "Accuracy", "Head"))
+        print()
+    print_metrics(result.metrics | ({"folds": result.folds} if as_json else {}), as_json)
+    if out is not None:
+        write_fold_table(out, result)
+    if report is not None:
+        write_fold_report(report, result, f"{len(result.folds)} folds of {data}")

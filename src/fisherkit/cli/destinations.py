@@ -1,5 +1,6 @@
-"""Refusing, before the long work, an output that would destroy a file or belie its name."""
+"""Refusing, before the long work, an output that would destroy a file or pass for an image."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -22,33 +23,41 @@ _KINDS: dict[Kind, tuple[str, tuple[str, ...]]] = {
 # Endings of other programs' data, which people also give to models.
 _CONTAINERS = {".h5", ".hdf5", ".json", ".npy", ".npz", ".pkl", ".pt", ".safetensors", ".zip"}
 _DOCUMENTS = {".docx", ".geojson", ".jsonl", ".parquet", ".tab", ".toml", ".tsv", ".xml"}
+# What the first bytes of an earlier output hold.
+_MARKS = {"table": b"path,", "vectors": b"paths.npy", "report": b"<!doctype html"}
 _VOC_FOLDERS = ("Annotations", "ImageSets", "JPEGImages")
 
 
 def check_output(
     path: Path | None, kind: Kind, *inputs: Path | str | None, samples: "Iterable[Sample]" = ()
 ) -> None:
-    """Refuse a `path` that cannot be written, replaces an input, or is another kind's.
+    """Refuse a `path` that cannot be written, replaces an input or other data, or names an image.
 
     `inputs` are the files and folders that the command was given, and `samples` what it found
-    through them. A name that promises no format, such as results.txt, suits every kind.
+    through them. A name that promises no format, such as results.txt, suits every kind; one
+    that promises another format draws a notice.
     """
+    from fisherkit.images.samples import IMAGE_SUFFIXES
     from fisherkit.storage.atomic import check_writable
 
     if path is None:
         return
     check_writable(path)
-    if path.exists():
-        if any(_replaces(path, each) for each in _files_read(inputs, samples)):
-            raise InputError(f"The output {path} is also an input. Choose another name.")
-        _check_replaceable(path, kind)
+    if path.exists() and any(_replaces(path, each) for each in _files_read(inputs, samples)):
+        raise InputError(f"The output {path} is also an input. Choose another name.")
     what, endings = _KINDS[kind]
-    for name in (path, path.resolve()):
-        if name.suffix.lower() in _foreign_endings(kind):
-            raise InputError(
-                f"The output {path} would be {what}, not a {name.suffix} file. "
-                f"Give a name that ends in {endings[0]}."
-            )
+    given = sorted({path.suffix, path.resolve().suffix})
+    if kind != "picture" and (image := [each for each in given if each.lower() in IMAGE_SUFFIXES]):
+        raise InputError(
+            f"The output {path} would be {what}, not a {image[0]} file. "
+            f"Give a name that ends in {endings[0]}."
+        )
+    if path.exists():
+        _check_replaceable(path, kind)
+    if foreign := [each for each in given if each.lower() in _foreign_endings(kind)]:
+        logging.getLogger("fisherkit").warning(
+            "The output %s will be %s, not a %s file.", path, what, foreign[0]
+        )
 
 
 def _files_read(inputs: Iterable[Path | str | None], samples: "Iterable[Sample]") -> Iterator[Path]:
@@ -72,15 +81,16 @@ def _replaces(output: Path, given: Path) -> bool:
 
 
 def _check_replaceable(path: Path, kind: Kind) -> None:
-    """A model's name says little, so the content decides whether it may be replaced."""
+    """Under a name of another format, the content decides whether a file may be replaced."""
     from fisherkit.storage.objects import file_kind
 
     try:
         file_kind(path)
     except InputError:
-        if kind == "model" and path.resolve().suffix.lower() in _CONTAINERS and path.stat().st_size:
+        doubtful = _foreign_endings(kind) | (_CONTAINERS if kind == "model" else set())
+        if path.resolve().suffix.lower() in doubtful and _holds_other_data(path, kind):
             raise InputError(
-                f"The output {path} holds other data than a model. Choose another name, "
+                f"The output {path} holds other data than {_KINDS[kind][0]}. Choose another name, "
                 "or delete it first."
             ) from None
     else:
@@ -91,12 +101,17 @@ def _check_replaceable(path: Path, kind: Kind) -> None:
             )
 
 
+def _holds_other_data(path: Path, kind: Kind) -> bool:
+    with path.open("rb") as file:
+        start = file.read(40).lower()
+    return bool(start) and not (kind in _MARKS and _MARKS[kind] in start)
+
+
 def _foreign_endings(kind: Kind) -> set[str]:
     from fisherkit.datasets.dataset import TABLE_SUFFIXES
-    from fisherkit.images.samples import IMAGE_SUFFIXES
 
     if kind == "picture":  # Its writer goes by the ending, and refuses those it does not know.
         return set()
     known = {ending for _, endings in _KINDS.values() for ending in endings}
-    known |= IMAGE_SUFFIXES | TABLE_SUFFIXES | _CONTAINERS | _DOCUMENTS
+    known |= TABLE_SUFFIXES | _CONTAINERS | _DOCUMENTS
     return known - {".txt", *_KINDS[kind][1], *(_CONTAINERS if kind == "model" else ())}

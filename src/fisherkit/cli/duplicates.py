@@ -5,7 +5,7 @@ from typing import Annotated
 
 from fisherkit.cli.destinations import check_output
 from fisherkit.cli.index import IndexFile, open_index
-from fisherkit.cli.options import Json, Report, RunOptions, option
+from fisherkit.cli.options import ImageOptions, Json, Report, RunOptions, option
 from fisherkit.cli.output import print_json, print_table
 from fisherkit.errors import InputError
 
@@ -26,22 +26,20 @@ def duplicates(
     if top_k is not None and top_k < 1:
         raise InputError(f"--top-k is {top_k}. Give 1 or more.")
     check_output(report, "report", index)
-    loaded = open_index(index)
-    with run.apply():
-        groups = loaded.duplicates(min_score)
-        logging.getLogger("fisherkit").info(
-            "Groups of near-copies: %d, with %d of the %d images.",
-            len(groups),
-            sum(map(len, groups)),
-            len(loaded.catalogue_),
-        )
-        for number, group in enumerate(groups[:top_k], start=1):
-            if as_json:
-                print_json({"paths": group})
-            else:
-                print_table([[f"Group {number}"], *([f"  {path}"] for path in group)])
-        if report is not None:
-            from fisherkit.reports.search import write_duplicates_report
+    loaded = open_index(index, ImageOptions(), run)
+    groups = loaded.duplicates(min_score)
+    logging.getLogger("fisherkit").info(
+        "Groups of near-copies: %d, with %d of the %d images.",
+        len(groups),
+        sum(map(len, groups)),
+        loaded.summary_["n_images"],
+    )
+    for number, group in enumerate(groups[:top_k], start=1):
+        if as_json:
+            print_json({"paths": group})
+        else:
+            print_table([[f"Group {number}"], *([f"  {path}"] for path in group)])
+    if report is not None:
+        from fisherkit.reports.search import write_duplicates_report
 
-            loaded._layer_name()
-            write_duplicates_report(report, groups[:top_k], loaded.extractor_.preparer, index.name)
+        write_duplicates_report(report, groups[:top_k], loaded, index.name)

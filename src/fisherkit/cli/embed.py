@@ -19,26 +19,12 @@ def embed(
     as_json: Json = False,
 ) -> None:
     """Write a layer's unit-length vector for each image."""
-    import numpy as np
+    from fisherkit.reports.vectors import write_layer
 
-    from fisherkit.linalg.allocation import allocate, release
-    from fisherkit.runtime.budget import require_disk
-    from fisherkit.storage.archive import write_vectors
-
-    source, samples = images.open_model(model), images.find(paths)
+    source, samples = images.open_model(model, run), images.find(paths)
     check_output(out, "vectors", model, samples=samples)
-    width = source._layer(layer).width(source.extractor_)
-    require_disk(out.absolute().parent, 4 * len(samples) * width, "the vectors")
-    names: list[str] = []
-    with run.apply():
-        # How many are readable is known only at the end, and the file's header comes first.
-        vectors = allocate((len(samples), width), np.float32, "the vectors")
-        for rows, batch in source._stream_layer(samples, layer, images.strict):
-            vectors[len(names) : len(names) + len(rows)] = batch
-            names += [samples[row].name for row in rows]
-            release(vectors)
-        write_vectors(out, names, vectors[: len(names)], after_chunk=lambda: release(vectors))
+    n_images, width = write_layer(out, source, samples, layer, images.strict)
     if as_json:
-        print_json({"out": str(out), "n_images": len(names), "width": width})
+        print_json({"out": str(out), "n_images": n_images, "width": width})
     else:
-        print(f"Wrote {len(names):,} vectors of {width:,} values to {out}")
+        print(f"Wrote {n_images:,} vectors of {width:,} values to {out}")

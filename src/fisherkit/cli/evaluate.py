@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 from fisherkit.cli.destinations import check_output
+from fisherkit.cli.index import open_index
 from fisherkit.cli.options import (
     ImageOptions,
     Json,
@@ -38,20 +39,18 @@ def evaluate(
             raise InputError(
                 f"{model} is an index. Give --protocol ukb or holidays, without DATA or --report."
             )
-        with run.apply():
-            print_metrics(evaluate_index(model, protocol), as_json)
+        print_metrics(evaluate_index(open_index(model, ImageOptions(), run), protocol), as_json)
         return
 
     from fisherkit.evaluation.predictions import predict_dataset
 
     if data is None or protocol is not None:
         raise InputError(f"{model} is not an index. Give DATA, labelled images, and no --protocol.")
-    classifier, dataset = images.open_classifier(model), labels.load(data, "test", images)
+    classifier, dataset = images.open_classifier(model, run), labels.load(data, "test", images)
     check_output(report, "report", model, data, samples=dataset.samples)
-    with run.apply():
-        predictions = predict_dataset(classifier, dataset, images.strict)
-        print_metrics(predictions.metrics(), as_json)
-        if report is not None:
-            from fisherkit.reports.evaluation import write_evaluation_report
+    predictions = predict_dataset(classifier, dataset, images.strict)
+    print_metrics(predictions.metrics(), as_json)
+    if report is not None:
+        from fisherkit.reports.evaluation import write_evaluation_report
 
-            write_evaluation_report(report, predictions, classifier, f"{model.name} on {data}")
+        write_evaluation_report(report, predictions, classifier, f"{model.name} on {data}")

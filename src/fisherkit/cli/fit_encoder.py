@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
+import fisherkit as fk
 from fisherkit.cli.destinations import check_output
 from fisherkit.cli.options import ImageOptions, Json, RunOptions, SettingOptions, argument, option
 from fisherkit.cli.output import print_json, print_table
@@ -18,16 +19,14 @@ def fit_encoder(
     as_json: Json = False,
 ) -> None:
     """Learn the unsupervised layers alone."""
-    from fisherkit.estimators.encoder import ImageEncoder
-    from fisherkit.storage.objects import save_object
 
     arguments = settings.arguments(max_pixels=images.max_pixels)
-    encoder, samples = ImageEncoder("x0", strict=images.strict, **arguments), images.find(paths)
+    encoder = fk.ImageEncoder("x0", strict=images.strict, **arguments, **run.params())
+    samples = images.find(paths)
     check_output(out, "model", settings.config, samples=samples)
-    with run.apply():
-        encoder.fit(samples).set_params(layer="fv")
-    save_object(encoder, out)
-    widths = {name: layer.width(encoder.extractor_) for name, layer in encoder.layers_.items()}
+    encoder.fit(samples).set_params(layer="fv")
+    fk.save(encoder, out)
+    widths = encoder.layer_widths_
     if as_json:
         print_json({"encoder": str(out), "layers": widths})
     else:

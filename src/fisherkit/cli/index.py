@@ -1,17 +1,15 @@
 """fisherkit index"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Option
 
+import fisherkit as fk
 from fisherkit.cli.destinations import check_output
 from fisherkit.cli.options import ImageOptions, Json, RunOptions, SettingOptions, argument, option
 from fisherkit.cli.output import print_json, print_table
 from fisherkit.errors import InputError
-
-if TYPE_CHECKING:
-    from fisherkit.search.index import ImageIndex
 
 IndexFile = Annotated[Path, argument("INDEX", "A file written by index.")]
 
@@ -34,15 +32,14 @@ def index(
     as_json: Json = False,
 ) -> None:
     """Build a search index, or bring one up to date."""
-    from fisherkit.search.index import ImageIndex
     from fisherkit.settings import with_known_keys
-    from fisherkit.storage.objects import save_object
 
     samples = images.find(paths)
     check_output(out, "model", encoder, settings.config, samples=samples)
     arguments = settings.arguments(max_pixels=images.max_pixels if encoder is None else None)
     is_update = not rebuild and out.exists() and out.stat().st_size > 0
-    result = _existing_index(out) if is_update else ImageIndex()
+    result = _existing_index(out) if is_update else fk.ImageIndex()
+    result.set_params(**run.params())
     # An update keeps what the index was built with, except for what is given again.
     if settings.preset or arguments["preset"] != "default":
         result.preset = arguments["preset"]
@@ -50,12 +47,11 @@ def index(
     held = {key: value for key, value in held.items() if value is not None}
     result.settings = with_known_keys(result.settings or {}) | held | arguments["settings"]
     result.random_state = result.features = None
-    result.encoder = None if encoder is None else images.open_model(encoder)
+    result.encoder = None if encoder is None else images.open_model(encoder, run)
     result.layer, result.strict = layer or result.layer, images.strict
     result.compress |= compress
-    with run.apply():
-        (result.update if is_update else result.fit)(samples)
-        save_object(result, out)
+    (result.update if is_update else result.fit)(samples)
+    fk.save(result, out)
     summary, changes = result.summary_, result.changes_
     if as_json:
         print_json({"index": str(out), **summary, **changes})
@@ -70,26 +66,22 @@ def index(
         )
 
 
-def open_index(path: Path, images: ImageOptions | None = None) -> "ImageIndex":
+def open_index(path: Path, images: ImageOptions, run: RunOptions) -> "fk.ImageIndex":
     """A saved index, set to read queries at the size asked for."""
-    from fisherkit.storage.objects import file_kind, load_object
+    from fisherkit.storage.objects import file_kind
 
     if (kind := file_kind(path)) != "index":
         raise InputError(f"{path} is not an index but of the kind '{kind}'. Make one with `index`.")
-    return (
-        load_object(path)
-        if images is None or images.max_pixels is None
-        else images.open_model(path)
-    )
+    return images.open(path).set_params(**run.params())
 
 
-def _existing_index(path: Path) -> "ImageIndex":
-    from fisherkit.storage.objects import file_kind, load_object
+def _existing_index(path: Path) -> "fk.ImageIndex":
+    from fisherkit.storage.objects import file_kind
 
     remedy = "Choose another name for --out, or replace that file with --rebuild."
     try:
         if file_kind(path) == "index":
-            return load_object(path)
+            return fk.load(path)
     except InputError as error:
         raise InputError(f"{path} cannot be updated. {remedy} ({error})") from error
     raise InputError(f"{path} exists and is not an index. {remedy}")

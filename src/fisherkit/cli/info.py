@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any
 
+import fisherkit as fk
 from fisherkit.cli.options import Json, argument
 from fisherkit.cli.output import print_json, print_table
 from fisherkit.cli.train import summary_rows
@@ -18,9 +19,9 @@ def info(
     """Show what a model or an index holds."""
     from fisherkit.datasets.folders import some_of
     from fisherkit.runtime.budget import format_bytes
-    from fisherkit.storage.objects import file_kind, load_object
+    from fisherkit.storage.objects import file_kind
 
-    loaded = load_object(file)
+    loaded = fk.load(file)
     record: dict[str, Any] = {"kind": file_kind(file), "bytes": file.stat().st_size}
     rows = [("Kind", record["kind"]), ("Size", format_bytes(record["bytes"]))]
     if hasattr(loaded, "classes_"):
@@ -32,8 +33,7 @@ def info(
     elif hasattr(loaded, "summary_"):
         record |= loaded.summary_
         rows += [(key.replace("_", " ").capitalize(), v) for key, v in loaded.summary_.items()]
-    if hasattr(loaded, "layers_") and hasattr(loaded, "extractor_"):
-        widths = {name: layer.width(loaded.extractor_) for name, layer in loaded.layers_.items()}
+    if widths := getattr(loaded, "layer_widths_", None):
         record["layers"] = widths
         rows.append(("Layers", ", ".join(f"{name} ({n:,})" for name, n in widths.items())))
     if hasattr(loaded, "settings_"):

@@ -5,19 +5,19 @@ import functools
 import inspect
 import tomllib
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
+from typer.core import TyperCommand
 
+import fisherkit as fk
 from fisherkit.errors import InputError
 from fisherkit.limits import LARGEST_COUNT
 
 if TYPE_CHECKING:
     from fisherkit.datasets.dataset import Dataset
-    from fisherkit.estimators.classifier import ImageClassifier
     from fisherkit.images.samples import Sample
 
 
@@ -56,10 +56,16 @@ class RunOptions:
 
             open_device(self.device)
 
-    def apply(self) -> AbstractContextManager[Any]:
-        from fisherkit.runtime.context import using
-
-        return using(self.jobs, self.memory, self.cache, self.scheduler, self.device, True)
+    def params(self) -> dict[str, Any]:
+        """The same, as the arguments of an estimator."""
+        return {
+            "n_jobs": self.jobs,
+            "memory": self.memory,
+            "cache": self.cache,
+            "client": self.scheduler,
+            "device": self.device,
+            "verbose": True,
+        }
 
 
 @dataclass(frozen=True)
@@ -77,19 +83,26 @@ class ImageOptions:
 
         return find_samples(paths, self.masks)
 
-    def open_model(self, path: Path) -> Any:
-        """A saved encoder or classifier, set to read images at the size asked for."""
-        from fisherkit.estimators.image_model import as_model
+    def open(self, path: Path) -> Any:
+        """A saved object, set to read images at the size asked for."""
+        if not 0 <= (self.max_pixels or 0) <= LARGEST_COUNT:
+            raise InputError(f"--max-pixels is {self.max_pixels}. Give a size in pixels, or 0.")
+        return fk.load(path, max_pixels=self.max_pixels)
 
-        model = as_model(path)
-        if self.max_pixels is not None:
-            if not 0 <= self.max_pixels <= LARGEST_COUNT:
-                raise InputError(f"--max-pixels is {self.max_pixels}. Give a size in pixels, or 0.")
-            model.extractor_.preparer.max_pixels = self.max_pixels
-        return model
+    def open_model(self, path: Path, run: RunOptions) -> Any:
+        """A saved encoder, classifier or index that reads images."""
+        model = self.open(path)
+        if not hasattr(model, "iter_embed"):
+            raise InputError(
+                f"{path} is a {type(model).__name__}, not a model of images. "
+                "Give one made by `train` or `fit-encoder`."
+            )
+        if not hasattr(model, "settings_"):
+            raise InputError(f"{path} was saved before it was fitted. Fit it, and save it again.")
+        return model.set_params(**run.params())
 
-    def open_classifier(self, path: Path) -> "ImageClassifier":
-        model = self.open_model(path)
+    def open_classifier(self, path: Path, run: RunOptions) -> "fk.ImageClassifier":
+        model = self.open_model(path, run)
         if not hasattr(model, "classes_"):
             raise InputError(f"{path} is an encoder, which has no classes. Give a trained model.")
         return model
@@ -124,7 +137,10 @@ class SettingOptions:
     ] = None
     seed: Annotated[int | None, option("N", "One seed gives one model. [default: 0]")] = None
     config: Annotated[Path | None, option("FILE.toml", "A file of settings.")] = None
-    set: Annotated[list[str] | None, option("KEY=VALUE", "One setting; may be repeated.")] = None
+    set: Annotated[
+        list[str] | None,
+        option("KEY=VALUE", "One setting; may be repeated. The keys are in docs/settings.md."),
+    ] = None
 
     def arguments(self, **flags: Any) -> dict[str, Any]:
         """The `preset` and `settings` of an estimator, checked. A flag of None was not given."""
@@ -165,11 +181,10 @@ class ModelOptions:
         bool, Option("--finetune", help="Back-propagate into the unsupervised layers.")
     ] = False
 
-    def classifier(self, settings: SettingOptions, images: ImageOptions) -> "ImageClassifier":
+    def classifier(
+        self, settings: SettingOptions, images: ImageOptions, run: RunOptions
+    ) -> "fk.ImageClassifier":
         """The unfitted classifier that the options describe."""
-        from fisherkit.estimators.classifier import ImageClassifier
-        from fisherkit.estimators.image_model import as_model
-
         arguments = settings.arguments(
             arch=self.arch,
             head=self.head,
@@ -180,8 +195,37 @@ class ModelOptions:
             finetune=self.finetune or None,
             max_pixels=images.max_pixels,
         )
-        encoder = None if self.encoder is None else as_model(self.encoder)
-        return ImageClassifier(encoder=encoder, layer=self.layer, strict=images.strict, **arguments)
+        encoder = self.encoder and ImageOptions().open_model(self.encoder, run)
+        return fk.ImageClassifier(
+            encoder=encoder, layer=self.layer, strict=images.strict, **arguments, **run.params()
+        )
+
+
+_SECTIONS = {
+    "Model": ModelOptions,
+    "Settings": SettingOptions,
+    "Labels": LabelOptions,
+    "Images": ImageOptions,
+    "Running": RunOptions,
+}
+
+
+class SectionedCommand(TyperCommand):
+    """Lists options by their group. Typer's own panels need Rich, which is slow to import."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        titles = {
+            f.name: title for title, cls in _SECTIONS.items() for f in dataclasses.fields(cls)
+        }
+        sections: dict[str, list[Any]] = {name: [] for name in ("Arguments", "Options", *_SECTIONS)}
+        for each in self.get_params(ctx):
+            is_argument = each.param_type_name == "argument"
+            title = "Arguments" if is_argument else titles.get(str(each.name), "Options")
+            sections[title].append(each.get_help_record(ctx))
+        for title, records in sections.items():
+            if records:
+                with formatter.section(title):
+                    formatter.write_dl(records)
 
 
 def expand_groups(command: Callable[..., None]) -> Callable[..., None]:

@@ -10,8 +10,8 @@ from fisherkit.cli.output import print_json, print_table
 from fisherkit.errors import InputError
 
 if TYPE_CHECKING:
+    from fisherkit import ImageClassifier
     from fisherkit.arrays import FloatArray
-    from fisherkit.estimators.classifier import ImageClassifier
 
 UNKNOWN = "unknown"
 
@@ -36,26 +36,24 @@ def predict(
         raise InputError(f"--top-k is {top_k}. Give 1 or more.")
     if not 0 <= min_confidence <= 1:
         raise InputError(f"--min-confidence is {min_confidence}. Give a number from 0 to 1.")
-    classifier, samples = images.open_classifier(model), images.find(paths)
+    classifier, samples = images.open_classifier(model, run), images.find(paths)
     check_output(out, "table", model, samples=samples)
 
     def records() -> Iterator[dict[str, Any]]:
-        for rows, batch in classifier._stream_probabilities(samples, images.strict):
-            for row, probabilities in zip(rows, batch, strict=True):
-                answer = _answer(classifier, probabilities, top_k, min_confidence)
-                record = {"path": samples[row].name, **answer}
-                if as_json:
-                    print_json(record)
-                yield record
+        for row, probabilities in classifier.iter_predict_proba(samples, strict=images.strict):
+            answer = _answer(classifier, probabilities, top_k, min_confidence)
+            record = {"path": samples[row].name, **answer}
+            if as_json:
+                print_json(record)
+            yield record
 
-    with run.apply():
-        if out is not None:
-            _write_table(out, records(), classifier, top_k)
-        elif as_json:
-            for _ in records():
-                pass
-        else:
-            print_table([(each["path"], _as_text(each)) for each in records()])
+    if out is not None:
+        _write_table(out, records(), classifier, top_k)
+    elif as_json:
+        for _ in records():
+            pass
+    else:
+        print_table([(each["path"], _as_text(each)) for each in records()])
 
 
 def _answer(
@@ -65,7 +63,7 @@ def _answer(
     if probabilities[order[0]] < least:
         return {"labels": [UNKNOWN], "scores": [float(probabilities[order[0]])], "unknown": True}
     if top_k is None and classifier.multilabel_:
-        order = order[probabilities[order] >= classifier.calibration_.thresholds_[order]]
+        order = order[probabilities[order] >= classifier.thresholds_[order]]
     else:
         order = order[: top_k or 1]
     return {"labels": classifier.classes_[order].tolist(), "scores": probabilities[order].tolist()}

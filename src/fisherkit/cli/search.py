@@ -22,20 +22,19 @@ def search(
     """Find the indexed images that are most like each query."""
     if top_k < 1:
         raise InputError(f"--top-k is {top_k}. Give 1 or more.")
-    loaded, samples = open_index(index, images), images.find(paths)
+    loaded, samples = open_index(index, images, run), images.find(paths)
     check_output(report, "report", index, samples=samples)
     results = []
-    with run.apply():
-        for row, found, scores in loaded._stream_matches(samples, top_k, images.strict):
-            query, matches = samples[row], loaded._matches(found, scores)
-            if as_json:
-                print_json({"query": query.name, "matches": [each._asdict() for each in matches]})
-            else:
-                print_table([[query.name]])
-                print_table((f"  {each.score:6.3f}", each.path) for each in matches)
-            if report is not None:
-                results.append((query, matches))
+    for row, matches in loaded.iter_search(samples, top_k, strict=images.strict):
+        query = samples[row]
+        if as_json:
+            print_json({"query": query.name, "matches": [each._asdict() for each in matches]})
+        else:
+            print_table([[query.name]])
+            print_table((f"  {each.score:6.3f}", each.path) for each in matches)
         if report is not None:
-            from fisherkit.reports.search import write_search_report
+            results.append((query, matches))
+    if report is not None:
+        from fisherkit.reports.search import write_search_report
 
-            write_search_report(report, results, loaded.extractor_.preparer, index.name)
+        write_search_report(report, results, loaded, index.name)

@@ -4,6 +4,7 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
+import fisherkit as fk
 from fisherkit.cli.destinations import check_output
 from fisherkit.cli.options import (
     Data,
@@ -19,7 +20,7 @@ from fisherkit.cli.output import print_json, print_table
 from fisherkit.errors import InputError
 
 if TYPE_CHECKING:
-    from fisherkit.estimators.classifier import ImageClassifier
+    from fisherkit import ImageClassifier
 
 
 def train(
@@ -39,17 +40,15 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Train a classifier on labelled images."""
-    from fisherkit.storage.objects import save_object
 
     started = time.monotonic()
-    classifier = model.classifier(settings, images)
+    classifier = model.classifier(settings, images, run)
     dataset = labels.load(data, "train", images)
     validation = _validation(data, val, val_split, labels.group, images)
     samples = [*dataset.samples, *(validation[0] if isinstance(validation, tuple) else ())]
     check_output(out, "model", data, val, settings.config, model.encoder, samples=samples)
-    with run.apply():
-        classifier.fit(dataset.samples, dataset.targets(), dataset.groups, validation=validation)
-    save_object(classifier, out)
+    classifier.fit(dataset.samples, dataset.targets(), dataset.groups, validation=validation)
+    fk.save(classifier, out)
     seconds = round(time.monotonic() - started, 1)
     if as_json:
         summary = {key: value for key, value in classifier.summary_.items() if key != "history"}
@@ -75,6 +74,12 @@ def summary_rows(classifier: "ImageClassifier") -> list[tuple[str, str]]:
     if len(summary["candidates"]) > 1 and score is not None:
         compared = (f"{name} {value or 0:.4f}" for name, value in summary["candidates"].items())
         rows.append(("Compared", ", ".join(compared)))
+    # Files of the first release record no choices.
+    choices = summary.get("memory_choices", {})
+    if cuts := [f"{name} from {n:,} samples" for name, n in choices.items() if type(n) is int]:
+        rows.append(("For lack of memory", ", ".join(cuts)))
+    if choices.get("solver") == "sgd":
+        rows.append(("Solver", "sgd, on quantised vectors" if choices["quantised"] else "sgd"))
     result = "unknown" if score is None else f"{score:.4f} on {n_held:,} held-out images"
     return [*rows, (f"Validation {metric}", result)]
 

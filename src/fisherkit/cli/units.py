@@ -34,17 +34,11 @@ def units(
         raise InputError(f"--top-k is {top_k}. Give 1 to {_MOST_IMAGES}.")
     chosen = None if numbers is None else _parse_units(numbers)
     check_figure_name(out)
-    source, samples = images.open_model(model), images.find(paths)
+    source, samples = images.open_model(model, run), images.find(paths)
     check_output(out, "picture", model, samples=samples)
-    preparer = source.extractor_.preparer
-    if preparer.holds_bags_:
-        raise InputError(
-            f"{model} takes bags of descriptors, which cannot be shown. Use embed for its units."
-        )
-    layer = list(source.layers_)[-1] if layer is None else layer
-    with run.apply():
-        excitations = most_exciting(source, samples, layer, chosen, top_k, images.strict)
-        write_units(out, excitations, preparer, layer)
+    layer = list(source.layer_widths_)[-1] if layer is None else layer
+    excitations = most_exciting(source, samples, layer, chosen, top_k, images.strict)
+    write_units(out, excitations, source, layer)
     if as_json:
         for unit, best, activations in excitations:
             names = [sample.name for sample in best]

@@ -74,13 +74,17 @@ class DenseDescriptors(Transformer):
         samples = as_samples(X, fit_params.pop("masks", None))
         return self.fit(samples, y, **fit_params).transform(samples)
 
+    @property
+    def _width(self) -> int:
+        return 128 if self.kind == "sift" else 32 * self.preparer_.n_bands_
+
     def _describe(self, sample: Sample) -> FloatArray:
         grid = PatchGrid(self.step, self.cell, self.scales)
         descriptor = DenseSift(grid) if self.kind == "sift" else ColourStatistics(grid)
         try:
             chunks = descriptor.describe(Scene(self.preparer_.prepare(sample)))
         except EmptyImageError:  # Unlike a class, a bag can say that nothing is there.
-            return np.empty((0, 128 if self.kind == "sift" else 32 * self.preparer_.n_bands_), "f4")
+            return np.empty((0, self._width), np.float32)
         return np.concatenate([patches.masked().descriptors for patches in chunks])
 
     def __sklearn_tags__(self) -> Any:

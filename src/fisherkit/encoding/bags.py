@@ -104,10 +104,6 @@ class _BagEncoder(Transformer):
         """(K, D), after any PCA."""
         return self.mixture_.means
 
-    @property
-    def _width(self) -> int:
-        raise NotImplementedError
-
     def _pool(self, descriptors: FloatArray, weights: FloatArray | None) -> FloatArray:
         """The vector (1, width), before it is normalised."""
         raise NotImplementedError

@@ -1,7 +1,7 @@
 """The image classifier."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from copy import copy
 from typing import TYPE_CHECKING, Any, Self
 
@@ -11,11 +11,11 @@ from fisherkit.arrays import Array, FloatArray, IntArray
 from fisherkit.base import Classifier
 from fisherkit.datasets.targets import POSITIVE, as_targets
 from fisherkit.errors import InputError
-from fisherkit.estimators.image_model import ImageModel, as_model
-from fisherkit.images.samples import Sample, as_samples
+from fisherkit.estimators.image_model import ImageModel
+from fisherkit.images.samples import as_samples
+from fisherkit.pipeline.blocks import Blocks
 from fisherkit.pipeline.embedding import frozen_extractor
 from fisherkit.pipeline.extractor import Extractor
-from fisherkit.pipeline.features import stream_features
 from fisherkit.pipeline.skipping import Skipped
 from fisherkit.runtime.memory_choices import recording_limits
 
@@ -48,7 +48,7 @@ class ImageClassifier(ImageModel, Classifier):
         n_jobs: Compute threads; None uses all CPUs.
         memory: The budget of the whole process, such as "4G".
         cache: A folder that keeps vectors and finished steps between runs.
-        client: A Dask client to spread the work with.
+        client: A Dask client to spread the work with, or its scheduler's address.
         device: "cpu" or "cuda".
         verbose: Whether to show progress.
 
@@ -167,40 +167,71 @@ class ImageClassifier(ImageModel, Classifier):
             summary["memory_choices"] |= limits
             self.summary_ = summary | {"n_skipped": skipped.count}
             self.taught_by_ = leaks.record_teachers(self, training.samples, inherited)
+            self.has_frozen_layer_ = frozen is not None
         return self
+
+    @property
+    def thresholds_(self) -> FloatArray:
+        """(classes,), the probability from which `predict` gives a label of multi-label data."""
+        return self.calibration_.thresholds_
 
     def predict_proba(self, X: Iterable[Any], *, masks: Any = None) -> FloatArray:
         """Calibrated probabilities (n, classes). An unreadable image is an error."""
+        return self._as_matrix(self.iter_predict_proba(X, masks=masks, strict=True))
+
+    def iter_predict_proba(
+        self, X: Iterable[Any], *, masks: Any = None, strict: bool = False
+    ) -> Generator[tuple[int, FloatArray]]:
+        """`predict_proba` in bounded memory: each image's position in `X`, and its row (classes,).
+
+        An unreadable image is named and left out, or refused if `strict`.
+        """
         self._check_fitted()
-        samples = as_samples(X, masks)
-        probabilities = np.empty((len(samples), len(self.classes_)))
-        with self._using_own_options():
-            for rows, batch in self._stream_probabilities(samples, strict=True):
-                probabilities[rows] = batch
-        return probabilities
+        return self._stream_scores(X, masks, strict, self.calibration_.probabilities)
+
+    def decision_function(self, X: Iterable[Any], *, masks: Any = None) -> FloatArray:
+        """Calibrated logits (n, classes), or (n,) in favour of the second of two classes.
+
+        For multi-label data, each is counted from its label's threshold.
+        """
+        self._check_fitted()
+        logits = self._as_matrix(self._stream_scores(X, masks, True, self.calibration_.log_odds))
+        if self.multilabel_:
+            thresholds = self.thresholds_.clip(1e-15, 1 - 1e-15)
+            return logits - np.log(thresholds / (1 - thresholds))
+        return logits[:, 1] - logits[:, 0] if len(self.classes_) == 2 else logits
 
     def predict(self, X: Iterable[Any], *, masks: Any = None) -> Array:
         """The best class (n,); for multi-label data, a 0/1 matrix (n, classes)."""
         probabilities = self.predict_proba(X, masks=masks)
         if self.multilabel_:
-            return (probabilities >= self.calibration_.thresholds_).astype(int)
+            return (probabilities >= self.thresholds_).astype(int)
         return self.classes_[probabilities.argmax(axis=1)]
 
-    def score(self, X: Iterable[Any], y: Any, sample_weight: Any = None) -> float:
+    def score(
+        self, X: Iterable[Any], y: Any, sample_weight: Any = None, *, masks: Any = None
+    ) -> float:
         """The share of images whose label, or whole set of labels, is predicted."""
         self._check_fitted()
         if self.multilabel_:
             y = (as_targets(y, self.classes_).matrix == POSITIVE).astype(int)
-        return super().score(X, y, sample_weight)
+        return super().score(X if masks is None else as_samples(X, masks), y, sample_weight)
 
-    def _stream_probabilities(
-        self, samples: Sequence[Sample], strict: bool
-    ) -> Iterator[tuple[IntArray, FloatArray]]:
-        """The readable rows and their probabilities, batch by batch. It must run within `using`."""
-        extractor = self.extractor_.keeping({name for b in self.branches_ for name in b.weights})
-        for rows, views in stream_features(extractor, samples, self.views_, strict):
-            scores = sum(branch.share * branch.class_scores(views) for branch in self.branches_)
-            yield rows, self.calibration_.probabilities(scores)
+    def _stream_scores(
+        self, X: Iterable[Any], masks: Any, strict: bool, calibrated: Callable[[Any], FloatArray]
+    ) -> Generator[tuple[int, FloatArray]]:
+        def answer(views: list[Blocks]) -> FloatArray:
+            return calibrated(sum(b.share * b.class_scores(views) for b in self.branches_))
+
+        blocks = (name for branch in self.branches_ for name in branch.weights)
+        return self._stream(X, masks, strict, blocks, answer, self.views_)
+
+    def _as_matrix(self, rows: Iterable[tuple[int, FloatArray]]) -> FloatArray:
+        return np.fromiter((row for _, row in rows), np.dtype((float, (len(self.classes_),))))
+
+    def _loaded_from(self, file: str | os.PathLike[str]) -> Self:
+        self._has_lost_encoder = getattr(self, "has_frozen_layer_", False)
+        return self
 
     def _frozen_layers(
         self, settings: "Settings"
@@ -209,13 +240,10 @@ class ImageClassifier(ImageModel, Classifier):
         from fisherkit.training.leaks import NOBODY, taught_by
         from fisherkit.training.unused_settings import inherit
 
-        if self.encoder is None:
-            if str(self.layer).lower() != "fv":
-                raise InputError(f"The layer {self.layer!r} is another model's. Give its encoder.")
+        if (source := self._frozen_source(self.encoder, self.layer)) is None:
             return None, NOBODY, settings
         if settings.arch == "fishnet" or settings.finetune:
             raise InputError("An encoder's layers stay frozen. Leave out fishnet and finetune.")
-        source = as_model(self.encoder)
         embedding, preparer = source._layer(self.layer), copy(source.extractor_.preparer)
         settings = inherit(settings, source.settings_)
         preparer.max_pixels = settings.max_pixels

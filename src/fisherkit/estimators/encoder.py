@@ -96,6 +96,10 @@ class ImageEncoder(ImageModel, Transformer):
         """The unit-length float32 vectors (n, width) of `layer`."""
         return self.embed(X, self.layer, masks=masks)
 
+    @property
+    def _width(self) -> int:
+        return self._layer(self.layer).width(self.extractor_)
+
     def fit_transform(self, X: Iterable[Any], y: Any = None, **fit_params: Any) -> FloatArray:
         """Fit on `X`, then transform it."""
         samples = as_samples(X, fit_params.pop("masks", None))

@@ -119,7 +119,7 @@ class FusedClassifier(Classifier):
         return [np.log(each / (1 - each) if multilabel else each) for each in parts]
 
     def __sklearn_clone__(self) -> "FusedClassifier":
-        return type(self)(self.classifiers)  # which must stay fitted
+        return self._clone_sharing_arguments()
 
 
 def _probabilities(name: str, classifier: Any, X: Any, classes: Array) -> FloatArray:

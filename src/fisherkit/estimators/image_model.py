@@ -1,25 +1,30 @@
 """What encoders and classifiers share: settings, the options of a run, and their layers."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, ClassVar
+from contextvars import copy_context
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
-from fisherkit.arrays import FloatArray, IntArray
+from fisherkit.arrays import FloatArray
 from fisherkit.base import Estimator
 from fisherkit.errors import InputError
-from fisherkit.images.samples import Sample, as_samples
+from fisherkit.images.samples import as_samples
 from fisherkit.images.views import check_view
+from fisherkit.pipeline.blocks import Blocks
 from fisherkit.pipeline.embedding import Embedding
-from fisherkit.pipeline.extractor import ORIGINAL, Extractor
+from fisherkit.pipeline.extractor import ORIGINAL, Extractor, Views
 from fisherkit.pipeline.features import stream_features
 from fisherkit.runtime.context import Run, using
+from fisherkit.runtime.progress import notices_about
 from fisherkit.storage.objects import load_object
 
 if TYPE_CHECKING:
     from fisherkit.settings import Settings
+
+Result = TypeVar("Result")
 
 
 class ImageModel(Estimator):
@@ -35,6 +40,8 @@ class ImageModel(Estimator):
     )
     # The constructor's arguments that are settings too. None leaves one to the preset.
     _setting_params: ClassVar[tuple[str, ...]] = ()
+    # True once a model on a frozen layer is loaded, since its file leaves `encoder` out.
+    _has_lost_encoder = False
 
     preset: str
     settings: dict[str, Any] | None
@@ -55,21 +62,74 @@ class ImageModel(Estimator):
 
         An unreadable sample is an error, since the rows must match `X`.
         """
-        samples, embedding = as_samples(X, masks), self._layer(layer)
-        vectors = np.empty((len(samples), embedding.width(self.extractor_)), np.float32)
-        with self._using_own_options():
-            for rows, batch in self._stream_layer(samples, layer, strict=True):
-                vectors[rows] = batch
+        samples = as_samples(X, masks)
+        vectors = np.empty((len(samples), self._layer(layer).width(self.extractor_)), np.float32)
+        for row, vector in self.iter_embed(samples, layer, strict=True):
+            vectors[row] = vector
         return vectors
 
-    def _stream_layer(
-        self, samples: Sequence[Sample], layer: str, strict: bool
-    ) -> Iterator[tuple[IntArray, FloatArray]]:
-        """The readable rows and their vectors, batch by batch. It must run within `using`."""
+    def iter_embed(
+        self, X: Iterable[Any], layer: str = "fv", *, masks: Any = None, strict: bool = False
+    ) -> Generator[tuple[int, FloatArray]]:
+        """`embed` in bounded memory: each image's position in `X`, and its vector (width,).
+
+        An unreadable image is named and left out, or refused if `strict`.
+        """
         embedding = self._layer(layer)
-        extractor = self.extractor_.keeping(embedding.weights)
-        for batch in stream_features(extractor, samples, [ORIGINAL], strict):
-            yield batch.rows, embedding.transform(batch.views[0])
+        return self._stream(
+            X, masks, strict, embedding.weights, lambda views: embedding.transform(views[0])
+        )
+
+    @property
+    def layer_widths_(self) -> dict[str, int]:
+        """The length of each layer's vectors, by the layer's name."""
+        return {name: layer.width(self.extractor_) for name, layer in self.layers_.items()}
+
+    def set_params(self, **params: Any) -> Self:
+        """Change the constructor's arguments, or single settings as in `settings__C`."""
+        if "encoder" in params:
+            self._has_lost_encoder = False
+        return super().set_params(**params)
+
+    def _set_nested(self, name: str, values: dict[str, Any]) -> None:
+        if name == "settings":
+            from fisherkit.settings import with_known_keys
+
+            self.settings = with_known_keys(self.settings or {}) | with_known_keys(values)
+        else:
+            super()._set_nested(name, values)
+
+    def _stream(
+        self,
+        X: Iterable[Any],
+        masks: Any,
+        strict: bool,
+        blocks: Iterable[str],
+        answer: Callable[[list[Blocks]], Iterable[Result]],
+        views: Iterable[Views] = (ORIGINAL,),
+    ) -> Generator[tuple[int, Result]]:
+        """Each readable row with its result. `answer` gives those of a batch from its `blocks`."""
+        samples, extractor = as_samples(X, masks), self.extractor_.keeping({*blocks})
+
+        def batches() -> Generator[list[tuple[int, Result]]]:
+            with self._using_own_options(), notices_about(self.extractor_):
+                for batch in stream_features(extractor, samples, [*views], strict):
+                    yield list(zip(batch.rows.tolist(), answer(batch.views), strict=True))
+
+        return _in_own_context(batches())
+
+    def _frozen_source(self, encoder: Any, layer: str) -> "ImageModel | None":
+        """The model whose `layer` is to be used frozen, if any."""
+        if encoder is not None:
+            return as_model(encoder)
+        if self._has_lost_encoder:
+            raise InputError(
+                f"This model was made on the frozen layer {layer!r} of another model, which its "
+                "file does not hold whole. Give that again: set_params(encoder=MODEL)."
+            )
+        if str(layer).lower() != "fv":
+            raise InputError(f"The layer {layer!r} is another model's. Give its encoder.")
+        return None
 
     def _layer(self, name: str) -> Embedding:
         self._check_fitted()
@@ -103,14 +163,23 @@ class ImageModel(Estimator):
         )
 
     def __sklearn_clone__(self) -> "ImageModel":
-        # A Dask client cannot be copied, and a frozen encoder must stay fitted.
-        return type(self)(**self.get_params(deep=False))
+        return self._clone_sharing_arguments("_has_lost_encoder")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.two_d_array = False
         tags.input_tags.one_d_array = tags.input_tags.three_d_array = True
         return tags
+
+
+def _in_own_context(batches: Generator[list[Result]]) -> Generator[Result]:
+    """The batches' items. A generator would otherwise lend its run to the loop that reads it."""
+    context = copy_context()
+    try:
+        while batch := context.run(next, batches, None):
+            yield from batch
+    finally:
+        context.run(batches.close)
 
 
 def as_model(model: "ImageModel | str | os.PathLike[str]") -> ImageModel:

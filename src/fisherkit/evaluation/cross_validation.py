@@ -1,30 +1,28 @@
 """Cross-validation in which every fold fits its own encoder and makes its own choices."""
 
 import logging
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sklearn.base import clone
 
-from fisherkit.arrays import Array, IntArray
-from fisherkit.datasets.csv_output import write_csv
+from fisherkit.arrays import Array, FloatArray, IntArray
 from fisherkit.datasets.dataset import Dataset
 from fisherkit.datasets.folders import some_of
 from fisherkit.datasets.splits import make_folds
-from fisherkit.datasets.targets import POSITIVE
+from fisherkit.datasets.targets import NEITHER, POSITIVE
 from fisherkit.descriptors.scenes import SceneSource
 from fisherkit.errors import InputError
 from fisherkit.estimators.classifier import ImageClassifier
-from fisherkit.estimators.image_model import as_model
-from fisherkit.evaluation.outcomes import outcomes_of
 from fisherkit.evaluation.predictions import Predictions
 from fisherkit.metrics.classification import summarize
 from fisherkit.pipeline.image_memory import check_image_memory
 from fisherkit.pipeline.skipping import readable_rows
-from fisherkit.runtime.context import using
 from fisherkit.training.channels import new_preparer
+from fisherkit.training.labelled import Labelled
 from fisherkit.training.leaks import pixel_digests, with_copies
 
 if TYPE_CHECKING:
@@ -35,52 +33,66 @@ logger = logging.getLogger("fisherkit")
 
 @dataclass(frozen=True, eq=False)
 class CrossValidation:
-    """The out-of-fold `predictions`, and the fold (n,) of each, counted from 1.
+    """What `cross_validate` returns. Its arrays have a row for each image that was given.
 
-    `folds` holds plain values for people to read, and `first` is the first fold's classifier.
+    Attributes:
+        classes: (classes,), the columns of `probabilities`.
+        probabilities: (n, classes), out of fold. A row is NaN if its image is unreadable, or had
+            to stay in training for every fold to know its class.
+        fold: (n,), the fold that held each image out, counted from 1; 0 for those others.
+        metrics: The measures over all folds, by the names that `evaluate --json` gives them.
+        folds: For each fold, its `score`, `n_images`, `n_training_images`, `head` and `weights`.
     """
 
-    predictions: Predictions
-    fold_of_row: IntArray
+    classes: Array
+    probabilities: FloatArray = field(repr=False)
+    fold: IntArray = field(repr=False)
+    metrics: dict[str, Any]
     folds: list[dict[str, Any]]
-    first: ImageClassifier
-
-    def write_table(self, path: Path) -> None:
-        """A row for each image: its label, its answer, and the probability of every class."""
-        outcomes, dataset = outcomes_of(self.predictions), self.predictions.dataset
-        names = np.array(outcomes.names, dtype=object)
-        columns: dict[str, Any] = {
-            "path": [sample.name for sample in dataset.samples],
-            **({} if dataset.groups is None else {"group": dataset.groups}),
-            "fold": self.fold_of_row,
-            "label": [";".join(names[flags]) for flags in outcomes.is_positive],
-            "predicted": [";".join(names[flags]) for flags in outcomes.is_given],
-        }
-        columns |= zip((f"p({n})" for n in names), outcomes.probabilities.round(6).T, strict=True)
-        write_csv(path, list(columns), zip(*columns.values(), strict=True))
+    # For reports: the answered images alone, and the first fold's classifier.
+    _predictions: Predictions = field(repr=False)
+    _first: ImageClassifier = field(repr=False)
 
 
-def cross_validate(classifier: ImageClassifier, dataset: Dataset, n_folds: int) -> CrossValidation:
-    """Answer each image with a copy of `classifier` that saw neither it nor its group."""
-    if n_folds < 2:
-        raise InputError(f"The number of folds is {n_folds}. Give 2 or more.")
-    settings, n_given = classifier._resolve_settings(), len(dataset)
-    with using():
+def cross_validate(
+    classifier: ImageClassifier,
+    X: Iterable[Any],
+    y: Any,
+    groups: Any = None,
+    *,
+    folds: int = 5,
+    masks: Any = None,
+) -> CrossValidation:
+    """Answer each image with a clone of `classifier` that saw neither it nor its exact copies.
+
+    Args:
+        X, y, masks: As for `ImageClassifier.fit`.
+        groups: (n,). The images of a group are held out together.
+        folds: How many, if there are images or groups enough. They are stratified.
+    """
+    if not isinstance(classifier, ImageClassifier):
+        raise InputError(f"classifier is a {type(classifier).__name__}. Give an ImageClassifier.")
+    if not isinstance(folds, Integral) or folds < 2:
+        raise InputError(f"The number of folds is {folds!r}. Give 2 or more.")
+    settings, given = classifier._resolve_settings(), Labelled.of(X, y, masks, groups)
+    with classifier._using_own_options():
         # Found first, so that folds are balanced without the others, and each is named once.
-        source = _source(classifier, dataset, settings)
-        dataset = dataset.subset(readable_rows(source, classifier.strict))
+        source = _source(classifier, given, settings)
+        readable = readable_rows(source, classifier.strict)
+        dataset = _as_dataset(given).subset(readable)
         groups = with_copies(dataset.groups, pixel_digests(source.preparer, dataset.samples))
-        targets, folds = dataset.targets(), _folds(dataset, groups, n_folds, settings.seed)
+        targets, fold_of = dataset.targets(), _folds(dataset, groups, folds, settings.seed)
         probabilities, thresholds = np.zeros((2, *targets.matrix.shape))
         summaries = []
-        for fold in range(folds.max() + 1):
-            logger.info("Fold %d of %d", fold + 1, folds.max() + 1)
-            kept, held = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
+        for fold in range(fold_of.max() + 1):
+            logger.info("Fold %d of %d", fold + 1, fold_of.max() + 1)
+            kept, held = np.flatnonzero(fold_of != fold), np.flatnonzero(fold_of == fold)
             training = dataset.subset(kept)
-            model = clone(classifier).fit(training.samples, targets.subset(kept), training.groups)
+            model = clone(classifier).set_params(client=None)  # which shares this run's connection
+            model.fit(training.samples, targets.subset(kept), training.groups)
             answers = model.predict_proba(dataset.subset(held).samples)
             cells = np.ix_(held, np.flatnonzero(np.isin(targets.classes, model.classes_)))
-            probabilities[cells], thresholds[cells] = answers, model.calibration_.thresholds_
+            probabilities[cells], thresholds[cells] = answers, model.thresholds_
             score = None
             if (targets.matrix[held] == POSITIVE).any():
                 measures = summarize(targets.subset(held), answers, model.classes_)
@@ -92,26 +104,42 @@ def cross_validate(classifier: ImageClassifier, dataset: Dataset, n_folds: int) 
             )
             if fold == 0:
                 first = model
-    rows = np.flatnonzero(folds >= 0)
+    rows, classes, n = np.flatnonzero(fold_of >= 0), given.targets.classes, len(given.samples)
     predictions = Predictions(
         dataset.subset(rows),
         targets.classes,
         probabilities[rows],
         thresholds[rows],
-        n_given - len(dataset),
+        n - len(dataset),
     )
-    return CrossValidation(predictions, folds[rows] + 1, summaries, first)
+    numbers, table = np.zeros(n, np.intp), np.zeros((n, len(classes)))
+    numbers[readable] = fold_of + 1
+    table[np.ix_(readable, np.isin(classes, targets.classes))] = probabilities
+    table[numbers == 0] = np.nan
+    metrics = predictions.metrics()
+    return CrossValidation(classes, table, numbers, metrics, summaries, predictions, first)
 
 
-def _source(classifier: ImageClassifier, dataset: Dataset, settings: "Settings") -> SceneSource:
-    if classifier.encoder is None:
+def _as_dataset(given: Labelled) -> Dataset:
+    targets, samples = given.targets, list(given.samples)
+    if not targets.multilabel:
+        return Dataset(samples, targets.classes[targets.indices].tolist(), False, given.groups)
+    labels, difficult = (
+        [frozenset(targets.classes[row].tolist()) for row in targets.matrix == value]
+        for value in (POSITIVE, NEITHER)
+    )
+    return Dataset(samples, labels, True, given.groups, difficult if any(difficult) else None)
+
+
+def _source(classifier: ImageClassifier, given: Labelled, settings: "Settings") -> SceneSource:
+    if (frozen := classifier._frozen_source(classifier.encoder, classifier.layer)) is None:
         preparer = new_preparer(settings.model_copy(update={"draft": True}))
-        check_image_memory(preparer, dataset.samples)
-        preparer.fit(dataset.samples)
+        check_image_memory(preparer, given.samples)
+        preparer.fit(given.samples)
     else:
-        preparer = as_model(classifier.encoder).extractor_.preparer
-        check_image_memory(preparer, dataset.samples)
-    return SceneSource(preparer, dataset.samples)
+        preparer = frozen.extractor_.preparer
+        check_image_memory(preparer, given.samples)
+    return SceneSource(preparer, given.samples)
 
 
 def _folds(dataset: Dataset, groups: Array | None, n_folds: int, seed: int) -> IntArray:

@@ -12,7 +12,6 @@ from fisherkit.datasets.targets import POSITIVE
 from fisherkit.errors import InputError
 from fisherkit.estimators.classifier import ImageClassifier
 from fisherkit.metrics.classification import summarize
-from fisherkit.runtime.context import using
 from fisherkit.runtime.progress import notice_once
 
 
@@ -39,16 +38,15 @@ class Predictions:
 def predict_dataset(model: ImageClassifier, dataset: Dataset, strict: bool = False) -> Predictions:
     """Classify every readable sample. Classes are matched by name."""
     _check_classes(model, dataset)
-    with using():
-        rows, probabilities = zip(
-            *model._stream_probabilities(dataset.samples, strict), strict=True
-        )
-    kept = np.concatenate(rows)
+    rows, probabilities = zip(
+        *model.iter_predict_proba(dataset.samples, strict=strict), strict=True
+    )
+    kept = np.array(rows)
     return Predictions(
         dataset.subset(kept),
         model.classes_,
         np.vstack(probabilities),
-        model.calibration_.thresholds_,
+        model.thresholds_,
         len(dataset) - len(kept),
     )
 

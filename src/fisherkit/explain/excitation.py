@@ -9,7 +9,6 @@ from fisherkit.arrays import FloatArray, IntArray
 from fisherkit.errors import InputError
 from fisherkit.estimators.image_model import ImageModel
 from fisherkit.images.samples import Sample
-from fisherkit.runtime.context import using
 
 _USUAL_UNITS = 8
 
@@ -31,6 +30,10 @@ def most_exciting(
     strict: bool = False,
 ) -> list[Excitation]:
     """One pass over the samples. Without `units`, some of the most selective are chosen."""
+    if model.extractor_.preparer.holds_bags_:
+        raise InputError(
+            "The model takes bags of descriptors, which cannot be shown. Use embed for its units."
+        )
     width = model._layer(layer).width(model.extractor_)
     if outside := [unit for unit in units or () if not 0 <= unit < width]:
         raise InputError(f"The layer {layer} has no unit {outside[0]}. Give 0 to {width - 1}.")
@@ -38,13 +41,10 @@ def most_exciting(
     best: FloatArray = np.empty((0, len(watched)), np.float32)
     best_rows: IntArray = np.empty(best.shape, np.intp)
     count, sums = 0, np.zeros(len(watched))
-    with using():
-        for rows, vectors in model._stream_layer(samples, layer, strict):
-            batch = vectors[:, watched]
-            count += len(batch)
-            sums += batch.sum(axis=0, dtype=np.float64)
-            for row, values in zip(rows, batch, strict=True):
-                best, best_rows = _with_row(best, best_rows, row, values, top_k)
+    for row, vector in model.iter_embed(samples, layer, strict=strict):
+        count += 1
+        sums += (values := vector[watched])
+        best, best_rows = _with_row(best, best_rows, row, values, top_k)
     order = np.lexsort((best_rows, -best), axis=0)
     best = np.take_along_axis(best, order, axis=0).T
     best_rows = np.take_along_axis(best_rows, order, axis=0).T

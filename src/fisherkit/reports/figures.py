@@ -10,10 +10,11 @@ from matplotlib import style
 from matplotlib.figure import Figure
 from PIL import ImageOps
 
+from fisherkit.arrays import FloatArray
 from fisherkit.errors import InputError
-from fisherkit.explain.attribution import Attribution
+from fisherkit.estimators.image_model import ImageModel
 from fisherkit.explain.excitation import Excitation
-from fisherkit.images.preparer import ImagePreparer
+from fisherkit.explain.explanation import Explanation
 from fisherkit.images.samples import Picture
 from fisherkit.reports.pictures import as_image, small_image
 from fisherkit.storage.atomic import atomic_output
@@ -31,13 +32,14 @@ def check_figure_name(path: Path) -> None:
         raise InputError(f"{path} does not name a picture. End it in .png, .jpg, .pdf or .svg.")
 
 
-def write_evidence(path: Path, attribution: Attribution, label: str, caption: str) -> None:
+def write_evidence(path: Path, explanation: Explanation, caption: str) -> None:
     """The image beside its heat map; for a bag, the share of each descriptor."""
     with _figure(path) as figure:
-        if isinstance(attribution.content, Picture):
-            _draw_heat_map(figure, attribution.content, attribution)
+        if isinstance(explanation._content, Picture):
+            _draw_heat_map(figure, explanation._content, explanation.heat_map)
         else:
-            _draw_descriptors(figure, attribution)
+            _draw_descriptors(figure, explanation.heat_map)
+        label = str(explanation.label)
         label = label if len(label) <= _LONGEST_LABEL else f"{label[:_LONGEST_LABEL]}…"
         # A folder's name may hold control characters, or bytes that are not text.
         shown = "".join(c if c.isprintable() else "\N{REPLACEMENT CHARACTER}" for c in label)
@@ -45,7 +47,7 @@ def write_evidence(path: Path, attribution: Attribution, label: str, caption: st
 
 
 def write_units(
-    path: Path, excitations: Sequence[Excitation], preparer: ImagePreparer, layer: str
+    path: Path, excitations: Sequence[Excitation], model: ImageModel, layer: str
 ) -> None:
     """A row of images for each unit."""
     pitch = _TILE + 6
@@ -53,7 +55,7 @@ def write_units(
     sheet = np.full((n_rows * pitch, n_columns * pitch, 3), 255, np.uint8)
     for row, excitation in enumerate(excitations):
         for column, sample in enumerate(excitation.samples):
-            if image := small_image(sample, preparer, _TILE):
+            if image := small_image(sample, model.extractor_.preparer, _TILE):
                 tile = ImageOps.pad(image, (_TILE, _TILE), color="#f0f2f5")
                 sheet[row * pitch + 3 :, column * pitch + 3 :][:_TILE, :_TILE] = np.asarray(tile)
     with _figure(path) as figure:
@@ -67,8 +69,8 @@ def write_units(
         axes.set_title(f"Layer {layer}: the most exciting images first", loc="left")
 
 
-def _draw_heat_map(figure: Figure, picture: Picture, attribution: Attribution) -> None:
-    image, heat = as_image(picture), attribution.heat_map()
+def _draw_heat_map(figure: Figure, picture: Picture, heat: FloatArray) -> None:
+    image = as_image(picture)
     limit = float(np.abs(heat).max()) or 1.0
     aspect = float(np.clip(image.height / image.width, 0.4, 1.5))
     figure.set_size_inches(2 * _PANEL_INCHES + 1, _PANEL_INCHES * aspect + 0.7)
@@ -80,8 +82,7 @@ def _draw_heat_map(figure: Figure, picture: Picture, attribution: Attribution) -
     bar.set_ticks([-limit, 0, limit], labels=["against", "0", "for"])
 
 
-def _draw_descriptors(figure: Figure, attribution: Attribution) -> None:
-    shares = attribution.descriptor_shares()
+def _draw_descriptors(figure: Figure, shares: FloatArray) -> None:
     figure.set_size_inches(2 * _PANEL_INCHES, 4)
     axes = figure.subplots()
     colours = np.where(shares > 0, "#b2182b", "#2166ac").tolist()

@@ -5,10 +5,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from fisherkit.images.preparer import ImagePreparer
 from fisherkit.images.samples import Sample
 from fisherkit.reports.page import thumbnails, write_page
-from fisherkit.search.index import Match
+from fisherkit.search.index import ImageIndex, Match
 
 _MOST_PICTURES = 2_000  # about 15 MB
 _MOST_IN_A_ROW = 100
@@ -22,7 +21,7 @@ class _Tile(NamedTuple):
 def write_search_report(
     path: str | os.PathLike[str],
     results: Sequence[tuple[Sample, Sequence[Match]]],
-    preparer: ImagePreparer,
+    index: ImageIndex,
     index_name: str,
 ) -> None:
     """Each query, followed by its matches and their scores."""
@@ -30,13 +29,13 @@ def write_search_report(
         (query.name, [_Tile(query, "Query"), *(_tile(m.path, f"{m.score:.3f}") for m in matches)])
         for query, matches in results
     )
-    _write(path, f"Matches in {index_name}", "search", rows, len(results), preparer)
+    _write(path, f"Matches in {index_name}", "search", rows, len(results), index)
 
 
 def write_duplicates_report(
     path: str | os.PathLike[str],
     groups: Sequence[Sequence[str]],
-    preparer: ImagePreparer,
+    index: ImageIndex,
     index_name: str,
 ) -> None:
     """The images of each group, side by side."""
@@ -44,7 +43,7 @@ def write_duplicates_report(
         (f"Group {number}: {len(group):,} images", [_tile(name, "") for name in group])
         for number, group in enumerate(groups, start=1)
     )
-    _write(path, f"Near-copies in {index_name}", "duplicates", rows, len(groups), preparer)
+    _write(path, f"Near-copies in {index_name}", "duplicates", rows, len(groups), index)
 
 
 def _tile(path: str, caption: str) -> _Tile:
@@ -57,14 +56,15 @@ def _write(
     kind: str,
     rows: Iterable[tuple[str, list[_Tile]]],
     n_rows: int,
-    preparer: ImagePreparer,
+    index: ImageIndex,
 ) -> None:
+    index._layer_name()  # refuses an index that cannot read images
     shown, n_pictures = [], 0
     for heading, tiles in rows:
         if n_pictures >= _MOST_PICTURES:
             break
         first = tiles[:_MOST_IN_A_ROW]
-        pictures = thumbnails((tile.sample for tile in first), preparer)
+        pictures = thumbnails((tile.sample for tile in first), index.extractor_.preparer)
         shown.append((heading, list(zip(first, pictures, strict=True)), len(tiles) - len(first)))
         n_pictures += len(first)
     write_page(path, "search.html", title, kind=kind, rows=shown, n_rows=n_rows)

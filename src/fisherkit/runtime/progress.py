@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from datetime import timedelta
 from typing import Any, Protocol
+from weakref import WeakKeyDictionary
 
 from fisherkit.forking import fork_safe_lock
 from fisherkit.runtime.context import current, using
@@ -18,6 +19,8 @@ _SECONDS_BETWEEN_LINES = 10.0
 
 logger = logging.getLogger("fisherkit")
 _is_muted = ContextVar("is_muted", default=False)
+_told_about: WeakKeyDictionary[object, set[str]] = WeakKeyDictionary()
+_told: ContextVar[set[str] | None] = ContextVar("told", default=None)
 
 
 class Advance(Protocol):
@@ -44,13 +47,25 @@ def track(description: str, total: int | None) -> Iterator[Advance]:
 
 
 def notice_once(text: str) -> None:
-    """Log `text` unless this run already has."""
-    run = current()
+    """Log `text` unless this run already has, or an earlier one about the same subject."""
+    run, told = current(), _told.get()
     with run.lock:
-        if text in run.notices or _is_muted.get():
+        if text in run.notices or text in (told or ()) or _is_muted.get():
             return
         run.notices[text] = None
+        if told is not None:
+            told.add(text)
     logger.warning("%s", text)
+
+
+@contextmanager
+def notices_about(subject: object) -> Iterator[None]:
+    """Remember the block's notices for as long as `subject` lives."""
+    token = _told.set(_told_about.setdefault(subject, set()))
+    try:
+        yield
+    finally:
+        _told.reset(token)
 
 
 @contextmanager
@@ -111,6 +126,7 @@ _bars = _Bars()
 def _lines(description: str, total: int | None) -> Iterator[Callable[[int], None]]:
     """An occasional line for a log file. Quick work prints nothing."""
     lock = threading.Lock()
+    printed = _told_about.setdefault(current().cleanup, set())  # which lasts as long as the run
     started = last_line = time.monotonic()
     done = 0
 
@@ -125,6 +141,9 @@ def _lines(description: str, total: int | None) -> Iterator[Callable[[int], None
                 return
             last_line = now
             line = f"{description}: {done:,}"
+            if line in printed:  # by a step that stalls, or that this run takes again
+                return
+            printed.add(line)
             if total is not None:
                 left = timedelta(seconds=round((now - started) * max(0, total - done) / done))
                 line += f" of {total:,}, {left} left"

@@ -3,7 +3,7 @@
 import copy
 import logging
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from itertools import chain
 from numbers import Real
 from pathlib import Path
@@ -20,6 +20,7 @@ from fisherkit.errors import InputError
 from fisherkit.estimators.image_model import ImageModel, as_model
 from fisherkit.images.samples import Sample, as_samples
 from fisherkit.linalg.rows import unit_rows
+from fisherkit.pipeline.blocks import Blocks
 from fisherkit.pipeline.embedding import Embedding
 from fisherkit.pipeline.extractor import Extractor
 from fisherkit.pipeline.skipping import Skipped
@@ -191,10 +192,25 @@ class ImageIndex(ImageModel):
         """The best matches of each query, best first. An unreadable query has none."""
         samples = _samples(X, masks)
         results: list[list[Match]] = [[] for _ in samples]
-        with self._using_own_options():
-            for row, found, scores in self._stream_matches(samples, top_k, self.strict):
-                results[row] = self._matches(found, scores)
+        for row, matches in self.iter_search(samples, top_k):
+            results[row] = matches
         return results
+
+    def iter_search(
+        self, X: Iterable[Any], top_k: int = 10, *, masks: Any = None, strict: bool = False
+    ) -> Generator[tuple[int, list[Match]]]:
+        """`search` in bounded memory: each query's position in `X`, and its matches.
+
+        An unreadable query is named and left out, or refused if this call or the index is `strict`.
+        """
+        k, embedding = self._n_matches(top_k), self._layer(self._layer_name())
+        if isinstance(self.vectors_, CompressedVectors):
+            import_faiss()
+
+        def answer(views: list[Blocks]) -> Iterable[list[Match]]:
+            return map(self._matches, *self.vectors_.search(embedding.transform(views[0]), k))
+
+        return self._stream(X, masks, strict or self.strict, embedding.weights, answer)
 
     def duplicates(self, min_score: float | None = None) -> list[list[str]]:
         """Groups of near-copies, largest first: images linked by a score of at least `min_score`.
@@ -250,16 +266,6 @@ class ImageIndex(ImageModel):
             "search": "exact" if isinstance(self.vectors_, ExactVectors) else "compressed",
         }
 
-    def _stream_matches(
-        self, samples: Sequence[Sample], top_k: int, strict: bool
-    ) -> Iterator[tuple[int, IntArray, FloatArray]]:
-        """Each readable query's row, its matches' rows and their scores. Run it within `using`."""
-        k = self._n_matches(top_k)
-        if isinstance(self.vectors_, CompressedVectors):
-            import_faiss()
-        for rows, queries in self._stream_layer(samples, self._layer_name(), strict):
-            yield from zip(rows.tolist(), *self.vectors_.search(queries, k), strict=True)
-
     def _duplicate_rows(self, min_score: float | None) -> list[IntArray]:
         self._check_fitted()
         if min_score is None:
@@ -299,8 +305,6 @@ class ImageIndex(ImageModel):
         return super()._layer(name)
 
     def _own_settings(self) -> "Settings":
-        if str(self.layer).lower() != "fv":
-            raise InputError(f"The layer {self.layer!r} is another model's. Give its encoder.")
         return search_settings(self._resolve_settings(), self.settings or ())
 
     def _has_settings(self) -> bool:
@@ -308,14 +312,14 @@ class ImageIndex(ImageModel):
         return self.preset != "default" or given != (None, None, None)
 
     def _given_encoder(self) -> ImageModel | None:
-        if self.encoder is None:
+        if (source := self._frozen_source(self.encoder, self.layer)) is None:
             self._own_settings()  # refuses wrong ones before any work
         elif self._has_settings():
             raise InputError(
                 "An encoder brings its own settings. Leave out the preset, the features, the seed "
                 "and other settings, or leave out the encoder."
             )
-        return None if self.encoder is None else as_model(self.encoder)
+        return source
 
     def _check_encoder(self) -> None:
         """Refuse arguments that would give vectors unlike the stored ones."""
@@ -359,6 +363,7 @@ class ImageIndex(ImageModel):
         """What `load` returns: the index with its images where they now are."""
         if hasattr(self, "catalogue_"):
             self.catalogue_ = self.catalogue_.loaded_from(file)
+        self._has_lost_encoder = getattr(self, "source_digest_", None) is not None
         return self
 
 
