@@ -1,6 +1,6 @@
 #include "mixture.h"
 
-#include "ranking.h"
+#include "simd.h"
 
 namespace fisherkit::FISHERKIT_LEVEL {
 
@@ -22,7 +22,8 @@ Mixture::Mixture(const double* weights, const double* means, const double* varia
     }
     log_peaks[k] = log_peak;
   }
-  ranking = make_ranking_table(*this);
+  ranking = {weights, log_peaks.data(), gaussians.data(), n_components, n_features,
+             padded_features};
 }
 
 }  // namespace fisherkit::FISHERKIT_LEVEL

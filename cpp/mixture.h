@@ -1,17 +1,9 @@
 // A diagonal Gaussian mixture, laid out for the kernels, and what they compute from it.
 #pragma once
 
-#include "common.h"
+#include "ranking_table.h"
 
 namespace fisherkit::FISHERKIT_LEVEL {
-
-// For the product that ranks Gaussians: with z = (x − centre)·inverse_spread, the log-density of
-// Gaussian k is offsets[k] + scales[k] · (z, z²)·weights[k].
-struct RankingTable {
-  Index padded_components;
-  Buffer<float> centre, inverse_spread, offsets, scales;
-  Buffer<int32_t> weights;
-};
 
 struct Mixture {
   // weights (K), means and variances (K, D).

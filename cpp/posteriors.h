@@ -10,41 +10,43 @@ namespace fisherkit::FISHERKIT_LEVEL {
 template <int kVectors>
 class Posteriors {
  public:
+  static constexpr Index kBlock = Ranker::kBlock;
+
   Posteriors(const Mixture& mixture, float threshold)
       : mixture_(mixture),
         margin_(-std::log(threshold)),
         ranker_(mixture),
-        descriptors_(Ranker::kBlock * mixture.padded_features),
-        candidates_(Ranker::kBlock * mixture.ranking.padded_components + 2 * kLanes),
-        kept_(candidates_.size()),
-        scores_(candidates_.size()),
-        densities_(candidates_.size()) {}
+        descriptors_(kBlock * mixture.padded_features),
+        candidates_(kBlock * mixture.n_components + kLanes),
+        scores_(candidates_.size()) {}
 
-  // For up to Ranker::kBlock descriptors. The accessors below then describe them.
+  // For up to kBlock descriptors. The accessors below then describe them.
   void compute(const float* descriptors, Index count) {
     const Index n_features = mixture_.n_features;
-    ranker_.rank(descriptors, count);
+    float* const padded = descriptors_.data();
     for (Index row = 0; row < count; ++row, descriptors += n_features) {
       for (Index d = 0; d < length(); d += kLanes) {
-        store(&descriptors_[row * length() + d], load_first(descriptors + d, n_features - d));
+        store(padded + row * length() + d, load_first(descriptors + d, n_features - d));
       }
-      starts_[row + 1] = starts_[row] + ranker_.shortlist(row, margin_, &candidates_[starts_[row]]);
     }
-    rescore(starts_[count]);
-    n_kept_ = 0;
-    for (Index row = 0; row < count; ++row) normalise(row);
+    ranker_.rank(padded, candidates_.data());
+    rescore(kBlock);
+    size_ = ranker_.shortlist(scores_.data(), margin_, count, candidates_.data());
+    rescore(size_);
+    keep_best(count);
+    exponentiate();
   }
 
   Index length() const { return kVectors ? kVectors * kLanes : mixture_.padded_features; }
-  // The posteriors that are kept, row after row.
-  Index size() const { return n_kept_; }
-  Candidate candidate(Index j) const { return {candidates_[kept_[j]]}; }
-  float posterior(Index j) const {
-    return densities_[kept_[j]] * inverse_totals_[candidate(j).row()];
-  }
+  // The posteriors that are kept, by Gaussian and then by row. Each is a density over its row's
+  // total.
+  Index size() const { return size_; }
+  const int32_t* candidates() const { return candidates_.data(); }
+  const float* densities() const { return scores_.data(); }
+  float total(Index row) const { return totals_[row]; }
   // Padded with zeros to length().
   const float* descriptor(Index row) const { return &descriptors_[row * length()]; }
-  float log_likelihood(Index row) const { return best_[row] - std::log(inverse_totals_[row]); }
+  float log_likelihood(Index row) const { return best_[row] + std::log(totals_[row]); }
 
  private:
   // Fills scores_ with log-densities.
@@ -53,6 +55,7 @@ class Posteriors {
     const float *descriptors = descriptors_.data(), *gaussians = mixture_.gaussians.data();
     const float* log_peaks = mixture_.log_peaks.data();
     int32_t* candidates = candidates_.data();
+    float* scores = scores_.data();
     store(candidates + n_candidates, Ints{});  // the last batch is filled up with a valid one
     for (Index first = 0; first < n_candidates; first += kLanes) {
       Floats distances[kLanes];
@@ -68,55 +71,75 @@ class Posteriors {
         }
         distances[lane] = distance;
       }
-      store(&scores_[first], -0.5f * sum_each(distances));
+      store(scores + first, -0.5f * sum_each(distances));
     }
   }
 
-  void normalise(Index row) {
-    const int32_t start = starts_[row], end = starts_[row + 1];
-    const auto scores = [&](int32_t first) {
-      return lane_indices() < end - first ? load(&scores_[first]) : -INFINITY;
-    };
-    Floats best = scores(start), total{};
-    for (int32_t first = start + kLanes; first < end; first += kLanes) {
-      best = max(best, scores(first));
+  // Leaves the candidates within the margin of their row's best, with scores relative to it.
+  void keep_best(Index count) {
+    int32_t* const candidates = candidates_.data();
+    float* const scores = scores_.data();
+    const Index n_candidates = size_;
+    const float least = -margin_;
+    std::fill_n(best_, kBlock, -INFINITY);
+    for (Index j = 0; j < n_candidates; ++j) {
+      float& best = best_[Candidate{candidates[j]}.row()];
+      best = std::max(best, scores[j]);
     }
-    best = max_lanes(best);
-    const Floats limit = splat(-margin_);
-    const Index first_kept = n_kept_;
-    Index n_kept = first_kept;
-    for (int32_t first = start; first < end; first += kLanes) {
-      const Floats relative = scores(first) - best;
-      n_kept += select_not_under(relative, limit, lane_indices() + first, &kept_[n_kept]);
-      const Floats density = relative < limit ? 0 : exp_negative(relative);
-      store(&densities_[first], density);
-      total += density;
-    }
-    best_[row] = best[0];
     // Hard assignment gives a tie to the first, as it does when every distance overflows.
-    if (margin_ == 0 || !std::isfinite(best[0])) {
-      n_kept_ = first_kept + 1;
-      densities_[kept_[first_kept]] = inverse_totals_[row] = 1;
-    } else {
-      n_kept_ = n_kept;
-      inverse_totals_[row] = 1 / sum_lanes(total)[0];
+    uint32_t single = 0, closed = 0;
+    for (Index row = 0; row < count; ++row) {
+      single |= uint32_t(least == 0 || !std::isfinite(best_[row])) << row;
     }
+    Index size = 0;
+    const auto filter = [&](auto is_open) {
+      for (Index j = 0; j < n_candidates; ++j) {
+        const Candidate at{candidates[j]};
+        const float relative = scores[j] - best_[at.row()];
+        candidates[size] = at.bits;
+        scores[size] = relative;
+        size += is_open(at.row(), !(relative < least));
+      }
+    };
+    if (single) {
+      filter([&](Index row, uint32_t passes) {
+        passes &= ~closed >> row;
+        closed |= passes << row & single;
+        return passes;
+      });
+    } else {
+      filter([](Index, uint32_t passes) { return passes; });
+    }
+    size_ = size;
+  }
+
+  void exponentiate() {
+    const int32_t* const candidates = candidates_.data();
+    float* const scores = scores_.data();
+    const Index size = size_;
+    for (Index j = 0; j < size; j += kLanes) {
+      store(scores + j, exp_negative(min(load(scores + j), Floats{})));  // NaN becomes 1
+    }
+    std::fill_n(totals_, kBlock, 0.0f);
+    for (Index j = 0; j < size; ++j) totals_[Candidate{candidates[j]}.row()] += scores[j];
   }
 
   const Mixture& mixture_;
   const float margin_;
   Ranker ranker_;
   Buffer<float> descriptors_;
-  Buffer<int32_t> candidates_, kept_;
-  Buffer<float> scores_, densities_;
-  Index starts_[Ranker::kBlock + 1] = {}, n_kept_ = 0;
-  float best_[Ranker::kBlock] = {}, inverse_totals_[Ranker::kBlock] = {};
+  Buffer<int32_t> candidates_;
+  Buffer<float> scores_;
+  Index size_ = 0;
+  float best_[kBlock] = {}, totals_[kBlock] = {};
 };
 
 // Calls use(posteriors), with loops unrolled if descriptors have a usual length.
 template <class Use>
 auto with_posteriors(const Mixture& mixture, float threshold, Use use) {
   switch (mixture.padded_features) {
+    case 32:
+      return use(Posteriors<32 / kLanes>(mixture, threshold));
     case 48:
       return use(Posteriors<48 / kLanes>(mixture, threshold));
     case 64:

@@ -1,168 +1,158 @@
 #include "ranking.h"
 
-#include <limits>
-
 namespace fisherkit::FISHERKIT_LEVEL {
-namespace {
 
-constexpr float kLength = 32000;
-constexpr int kTileVectors = kRegisters == 32 ? 4 : 2;
-constexpr int kTileRows = kPairWords == 1 ? 6 : 4;
-constexpr Index kPanel = kTileVectors * kLanes;  // Gaussians whose weights are stored together
-constexpr Index kPairVector = kPairWords * kLanes;
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
-
-static_assert(Ranker::kBlock % kTileRows == 0 && Ranker::kBlock <= 1 << Candidate::kRowBits);
-
-// Standardising keeps z and z² of like size, which tightens the bound.
-void standardise(const Mixture& mixture, RankingTable& table) {
-  const Index padded = mixture.padded_features, n = mixture.n_components;
-  table.centre.resize(padded);
-  table.inverse_spread.resize(padded);
-  for (Index d = 0; d < mixture.n_features; ++d) {
-    double centre = 0, variance = 0;
-    for (Index k = 0; k < n; ++k) centre += double(mixture.gaussians[k * 2 * padded + d]) / n;
-    for (Index k = 0; k < n; ++k) {
-      const double offset = mixture.gaussians[k * 2 * padded + d] - centre;
-      const double deviation = 1.0 / mixture.gaussians[(k * 2 + 1) * padded + d];
-      variance += (offset * offset + deviation * deviation) / n;
-    }
-    table.centre[d] = centre;
-    table.inverse_spread[d] = 1 / std::sqrt(variance);
-  }
-}
-
-}  // namespace
-
-RankingTable make_ranking_table(const Mixture& mixture) {
-  const Index n_features = mixture.n_features, padded = mixture.padded_features;
-  RankingTable table;
-  standardise(mixture, table);
-  table.padded_components = round_up(mixture.n_components, kPanel);
-  table.offsets.assign(table.padded_components, -kInfinity);
-  table.scales.resize(table.padded_components);
-  table.weights.resize(table.padded_components * n_features * kPairWords);
-
-  for (Index first = 0; first < mixture.n_components; first += kLanes) {
-    Buffer<float> linear(n_features * kLanes), quadratic(n_features * kLanes);
-    for (Index k = first; k < std::min(first + kLanes, mixture.n_components); ++k) {
-      const float* gaussian = &mixture.gaussians[k * 2 * padded];
-      std::vector<double> means(n_features), precisions(n_features);
-      double distance = 0, length = 0;
-      for (Index d = 0; d < n_features; ++d) {
-        means[d] = (double(gaussian[d]) - table.centre[d]) * table.inverse_spread[d];
-        precisions[d] = std::pow(double(gaussian[padded + d]) / table.inverse_spread[d], 2);
-        distance += means[d] * means[d] * precisions[d];
-        length += (means[d] * means[d] + 0.25) * precisions[d] * precisions[d];
-      }
-      const double scale = std::sqrt(length) / kLength;
-      table.offsets[k] = mixture.log_peaks[k] - distance / 2;
-      table.scales[k] = scale;
-      for (Index d = 0; d < n_features; ++d) {
-        linear[d * kLanes + k - first] = means[d] * precisions[d] / scale;
-        quadratic[d * kLanes + k - first] = -precisions[d] / 2 / scale;
-      }
-    }
-    int32_t* panel = &table.weights[first / kPanel * kPanel * n_features * kPairWords];
-    for (Index d = 0; d < n_features; ++d) {
-      store(panel + (d * kPanel + first % kPanel) * kPairWords,
-            make_pairs(load(&linear[d * kLanes]), load(&quadratic[d * kLanes])));
-    }
-  }
-  return table;
-}
+static_assert(Ranker::kBlock <= 1 << Candidate::kRowBits);
 
 Ranker::Ranker(const Mixture& mixture)
     : mixture_(mixture),
-      // The small factor covers the errors of float32 itself.
-      rounding_error_(1.05f * kLength * std::sqrt(2.0f * mixture.n_features)),
-      pairs_(kBlock * mixture.padded_features * kPairWords),
-      scales_(kBlock),
-      upper_bounds_(kBlock * mixture.ranking.padded_components),
-      best_lower_bounds_(kBlock * kLanes) {}
+      terms_(mixture.padded_features * 2 * kLanes),
+      quads_(mixture.ranking.n_quads * kBlock),
+      bounds_(mixture.ranking.gaussians.size() * kBlock),
+      passed_(mixture.n_components + 1) {}
 
-void Ranker::quantise(const float* descriptor, Index row) {
+void Ranker::quantise(const float* descriptors, int vector) {
   const RankingTable& table = mixture_.ranking;
-  const Index n_features = mixture_.n_features;
-  const auto standardised = [&](Index d) {
-    const Floats x = load_first(descriptor + d, n_features - d);
-    return (x - load(&table.centre[d])) * load(&table.inverse_spread[d]);
-  };
-  Floats squares{};
-  for (Index d = 0; d < n_features; d += kLanes) {
-    const Floats z = standardised(d), square = z * z;
-    squares += square * square + square;
+  const RankingTable::Feature* const features = table.features.data();
+  const Index padded = mixture_.padded_features, n_quads = table.n_quads;
+  float* const terms = terms_.data();
+  for (Index first = 0; first < padded; first += kLanes) {
+    Floats block[kLanes];
+#pragma GCC unroll 16
+    for (int row = 0; row < kLanes; ++row) block[row] = load(descriptors + row * padded + first);
+    transpose(block);
+#pragma GCC unroll 16
+    for (int d = 0; d < kLanes; ++d) store(terms + (first + d) * 2 * kLanes, block[d]);
   }
-  scales_[row] = std::sqrt(sum_lanes(squares)[0] + 1) / kLength;
-  const float gain = 1 / scales_[row];
-  int32_t* pairs = &pairs_[row * mixture_.padded_features * kPairWords];
-  for (Index d = 0; d < n_features; d += kLanes) {
-    const Floats z = standardised(d);
-    store(pairs + d * kPairWords, make_pairs(gain * z, gain * z * z));
+
+  Floats squares[2] = {}, dithered[2] = {}, largest{}, linear{}, quadratic{};
+  for (Index quad = 0; quad < n_quads; ++quad) {
+#pragma GCC unroll 2
+    for (int half = 0; half < 2; ++half) {
+      const RankingTable::Feature& feature = features[2 * quad + half];
+      float* pair = terms + (2 * quad + half) * 2 * kLanes;
+      const Floats z = (load(pair) - feature.centre) * feature.gain, square = z * z;
+      const Floats q = square * feature.square_gain - feature.square_centre;
+      const Floats energy = q * q + square;
+      squares[half] += energy;
+      largest = max(largest, energy);
+      linear += z * feature.shared[0];
+      quadratic += square * feature.shared[1];
+      dithered[0] += z * feature.weight_dither[0];
+      dithered[1] += q * feature.weight_dither[1];
+      store(pair, z);
+      store(pair + kLanes, q);
+    }
+  }
+
+  Rows& rows = rows_[vector];
+  rows.step = max(sqrt(max(squares[0], squares[1])) / table.longest,
+                  max(sqrt(largest) / RankingTable::kLargest, splat(table.least_step)));
+  rows.dithered = dithered[0] + dithered[1];
+  rows.shared = linear + quadratic;
+  // Where the terms overflow this is NaN, and every Gaussian passes.
+  rows.error = kFloatError * (abs(linear) + abs(quadratic)) + 0 * (squares[0] + squares[1]);
+  rows.highest = splat(-INFINITY);
+  rows.tile = Ints{};
+
+  const Floats gain = 1 / rows.step;
+  uint32_t* const quads = &quads_[vector * kLanes];
+  for (Index quad = 0; quad < n_quads; ++quad) {
+    const auto byte = [&](int i) {
+      const float dither = features[2 * quad + i / 2].term_dither[i % 2];
+      return truncate(load(terms + (4 * quad + i) * kLanes) * gain + dither);
+    };
+    store(quads + quad * kBlock, make_quads(byte(0), byte(1), byte(2), byte(3)));
   }
 }
 
-void Ranker::score_tile(Index row, Index component) {
+inline void Ranker::score_tile(int32_t first) {
   const RankingTable& table = mixture_.ranking;
-  const Index n_features = mixture_.n_features, stride = mixture_.padded_features * kPairWords;
-  const int32_t* weights = &table.weights[component * n_features * kPairWords];
-  const int32_t* pairs = &pairs_[row * stride];
-  PairSums sums[kTileRows][kTileVectors] = {};
-  Index d = 0;
+  const RankingTable::Gaussian* const gaussians = &table.gaussians[first];
+  const uint32_t* weights = &table.weights[first * table.n_quads];
+  const uint32_t *quads = quads_.data(), *const end = quads + table.n_quads * kBlock;
+  float* const bounds = &bounds_[first * kBlock];
+  QuadSums sums[kTile][kVectors];
+#pragma GCC unroll 8
+  for (int k = 0; k < kTile; ++k) {
+    for (QuadSums& sum : sums[k]) sum = (QuadSums)(gaussians[k].start + Quads{});
+  }
   do {
-    Pairs panel[kTileVectors];
+    Quads values[kVectors];
+    for (int v = 0; v < kVectors; ++v) values[v] = load<Quads>(quads + v * kLanes);
 #pragma GCC unroll 8
-    for (int v = 0; v < kTileVectors; ++v) panel[v] = load<Pairs>(weights + v * kPairVector);
-#pragma GCC unroll 8
-    for (int r = 0; r < kTileRows; ++r) {
-      const Pairs pair = splat_pair(pairs + r * stride, d);
-#pragma GCC unroll 8
-      for (int v = 0; v < kTileVectors; ++v) add_products(sums[r][v], pair, panel[v]);
+    for (int k = 0; k < kTile; ++k) {
+      for (int v = 0; v < kVectors; ++v) add_products(sums[k][v], values[v], weights[k] + Quads{});
     }
-    weights += kTileVectors * kPairVector;
-  } while (++d < n_features);
+    weights += kTile;
+  } while ((quads += kBlock) != end);
 
-  const float *scales = &table.scales[component], *offsets = &table.offsets[component];
-  const Index n_components = table.padded_components;
-  float* upper = &upper_bounds_[row * n_components + component];
-  float* best = &best_lower_bounds_[row * kLanes];
-  const float error = rounding_error_;
+#pragma GCC unroll 2
+  for (int v = 0; v < kVectors; ++v) {
+    Rows& rows = rows_[v];
+    const Floats step = rows.step, dithered = rows.dithered;
+    Floats highest = rows.highest;
 #pragma GCC unroll 8
-  for (int r = 0; r < kTileRows; ++r) {
-    Floats lower = load(best + r * kLanes);
-    const float row_scale = scales_[row + r];
-#pragma GCC unroll 8
-    for (int v = 0; v < kTileVectors; ++v) {
-      const Floats scale = load(scales + v * kLanes) * row_scale;
-      const Floats score = to_floats(sums[r][v]) * scale + load(offsets + v * kLanes);
-      store(upper + r * n_components + v * kLanes, score + error * scale);
-      lower = max(score - error * scale, lower);
+    for (int k = 0; k < kTile; ++k) {
+      const Floats product = to_floats(total(sums[k][v]) + gaussians[k].bias) * step - dithered;
+      const Floats bound = product * gaussians[k].scale + gaussians[k].offset;
+      store(bounds + k * kBlock + v * kLanes, bound);
+      highest = max(bound, highest);
     }
-    store(best + r * kLanes, lower);
+    rows.tile = highest > rows.highest ? first + Ints{} : rows.tile;
+    rows.highest = highest;
   }
 }
 
-void Ranker::rank(const float* descriptors, Index count) {
-  for (Index row = 0; row < count; ++row) quantise(descriptors + row * mixture_.n_features, row);
-  std::fill(best_lower_bounds_.begin(), best_lower_bounds_.end(), -kInfinity);
-  for (Index component = 0; component < mixture_.ranking.padded_components; component += kPanel) {
-    for (Index row = 0; row < count; row += kTileRows) score_tile(row, component);
+void Ranker::rank(const float* descriptors, int32_t* favourites) {
+  const int32_t n_components = mixture_.n_components;
+  for (int v = 0; v < kVectors; ++v) {
+    quantise(descriptors + v * kLanes * mixture_.padded_features, v);
+  }
+  for (int32_t first = 0; first < n_components; first += kTile) score_tile(first);
+  for (int row = 0; row < kBlock; ++row) {
+    const Rows& rows = rows_[row / kLanes];
+    const int32_t first = rows.tile[row % kLanes];
+    const float* bounds = &bounds_[first * kBlock + row];
+    const int32_t highest = ((Ints)rows.highest)[row % kLanes];
+    int32_t k = 0;
+#pragma GCC unroll 8
+    for (int i = 1; i < kTile; ++i) k |= -(load<int32_t>(bounds + i * kBlock) == highest) & i;
+    // Any Gaussian will do after a tie.
+    favourites[row] = std::min(first + k, n_components - 1) << Candidate::kRowBits | row;
   }
 }
 
-Index Ranker::shortlist(Index row, float margin, int32_t* out) const {
-  const Index n_components = mixture_.n_components;
-  const float* upper = &upper_bounds_[row * mixture_.ranking.padded_components];
-  const Floats best = max_lanes(load(&best_lower_bounds_[row * kLanes]));
-  const Floats limit = best - margin - 1e-6f * abs(best);
-  Ints candidates = lane_indices() << Candidate::kRowBits | int32_t(row);
-  Index count = 0;
-  for (Index k = 0; k < n_components; k += kLanes, candidates += kLanes << Candidate::kRowBits) {
-    count += select_not_under(load(upper + k), limit, candidates, out + count);
+Index Ranker::shortlist(const float* scores, float margin, Index count, int32_t* out) {
+  Floats limits[kVectors];
+  for (int v = 0; v < kVectors; ++v) {
+    const Rows& rows = rows_[v];
+    const Floats score = load(scores + v * kLanes);
+    const Floats limit = score - rows.shared - margin - rows.error - kFloatError * abs(score);
+    limits[v] = min(rows.highest, limit);  // so that no shortlist is empty; NaN stays
   }
-  // Padding passes when scores overflow.
-  while (Candidate{out[count - 1]}.component() >= n_components) --count;
-  return count;
+  const uint32_t wanted = (uint64_t(1) << count) - 1;
+  const float* bounds = bounds_.data();
+  uint64_t* end = passed_.data();
+#pragma GCC unroll 4
+  for (uint64_t k = 0, n = mixture_.n_components; k < n; ++k, bounds += kBlock) {
+    uint32_t rows = 0;
+    for (int v = 0; v < kVectors; ++v) {
+      rows |= lanes_not_under(load(bounds + v * kLanes), limits[v]) << v * kLanes;
+    }
+    rows &= wanted;
+    *end = k << 32 | rows;
+    end += rows != 0;
+  }
+  Index size = 0;
+  for (const uint64_t* at = passed_.data(); at != end; ++at) {
+    const uint64_t passed = *at;
+    const int32_t first = passed >> 32 << Candidate::kRowBits;
+    for (int row = 0; row < kBlock; row += kLanes) {
+      size += list_lanes(passed >> row, first + row, out + size);
+    }
+  }
+  return size;
 }
 
 }  // namespace fisherkit::FISHERKIT_LEVEL

@@ -1,9 +1,10 @@
-// Finds the few Gaussians that can matter to a descriptor, by a product in low precision.
+// Finds the few Gaussians that can matter to a descriptor, by the 8-bit product of a RankingTable.
 //
-// Both operands are scaled to length kLength and rounded, so no sum overflows, and by the
-// Cauchy–Schwarz inequality rounding moves it by at most kLength·√(2D). A Gaussian is left out only
-// if its upper bound is too far under another's lower bound. Outlying or badly scaled data
-// therefore lengthens the shortlist, and never changes the result.
+// It gives each log-density an upper bound. A Gaussian is left out only if that is too far under
+// another's score in float32. Outlying or badly scaled data therefore widens the bounds and
+// lengthens the shortlist, until at worst every Gaussian is scored in float32.
+//
+// A lane is a descriptor, so nothing depends on its neighbours or its place in the block.
 #pragma once
 
 #include "mixture.h"
@@ -11,11 +12,9 @@
 
 namespace fisherkit::FISHERKIT_LEVEL {
 
-RankingTable make_ranking_table(const Mixture& mixture);
-
 // A Gaussian on the shortlist of a row of the block, in one word.
 struct Candidate {
-  static constexpr int kRowBits = 7;
+  static constexpr int kRowBits = 5;
   int32_t bits;
   Index row() const { return bits & ((1 << kRowBits) - 1); }
   Index component() const { return bits >> kRowBits; }
@@ -23,25 +22,42 @@ struct Candidate {
 
 class Ranker {
  public:
-  static constexpr Index kBlock = 24;
+  static constexpr int kVectors = 2;
+  static constexpr Index kBlock = kVectors * kLanes;
+  // Gaussians that are scored together.
+  static constexpr int kTile = kRegisters == 32 ? 8 : kLanes == 8 ? 6 : 4;
+  // Covers the errors of float32 in a sum, as a share of the size of its parts.
+  static constexpr float kFloatError = 1e-5f;
 
   explicit Ranker(const Mixture& mixture);
 
-  // Scores up to kBlock descriptors against every Gaussian.
-  void rank(const float* descriptors, Index count);
+  // Scores descriptors (kBlock, padded_features) against every Gaussian, and writes for each row
+  // the candidate of highest bound.
+  void rank(const float* descriptors, int32_t* favourites);
 
-  // The candidates whose log-density may be within `margin` of the best for descriptor `row`.
-  // `out` needs room for padded_components + kLanes.
-  Index shortlist(Index row, float margin, int32_t* out) const;
+  // For the first `count` rows, the candidates whose log-density may be within `margin` of the
+  // favourite's, which is in `scores` (kBlock). They come by Gaussian, and then by row.
+  // `out` needs room for kBlock·K + kLanes.
+  Index shortlist(const float* scores, float margin, Index count, int32_t* out);
 
  private:
-  void quantise(const float* descriptor, Index row);
-  void score_tile(Index row, Index component);
+  // What is known of kLanes rows.
+  struct Rows {
+    Floats step, dithered;  // the terms' step, and their product with the weights' dither
+    Floats shared, error;   // the part of the scores that all Gaussians share, and its error
+    Floats highest;         // of the bounds
+    Ints tile;              // the first Gaussian of the tile that has it
+  };
+
+  void quantise(const float* descriptors, int vector);
+  void score_tile(int32_t first);
 
   const Mixture& mixture_;
-  const float rounding_error_;
-  Buffer<int32_t> pairs_;
-  Buffer<float> scales_, upper_bounds_, best_lower_bounds_;
+  Rows rows_[kVectors];
+  Buffer<float> terms_;      // (features, 2, kLanes)
+  Buffer<uint32_t> quads_;   // (n_quads, kBlock)
+  Buffer<float> bounds_;     // (Gaussians, kBlock)
+  Buffer<uint64_t> passed_;  // a Gaussian, over a bit for each row that lists it
 };
 
 }  // namespace fisherkit::FISHERKIT_LEVEL

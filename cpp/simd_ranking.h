@@ -1,6 +1,5 @@
-// The primitives of the product that ranks Gaussians. Its operands come in pairs, (z, z²) and
-// their two weights. x86 multiplies and adds a pair of 16-bit integers in the time of one float,
-// so there a pair is two such integers; elsewhere it is two floats.
+// The primitives of the product that ranks Gaussians. Its operands are quads: four 8-bit integers
+// in a 32-bit lane, which many CPUs multiply and add in the time of one float.
 #pragma once
 
 #include <array>
@@ -9,83 +8,99 @@
 
 namespace fisherkit::FISHERKIT_LEVEL {
 
-#if defined(__AVX2__)
+typedef uint32_t Quads __attribute__((vector_size(4 * kLanes)));
 
-constexpr int kPairWords = 1;  // 32-bit words in a pair
-using Pairs = Ints;
-using PairSums = Ints;
+// add_products multiplies the unsigned bytes of `values` by the signed bytes of `weights`, and
+// `total` gives each lane's sum. Without a dot product, a lane has two sums that wrap in 16 bits:
+// one for bytes 0 and 1, one for bytes 2 and 3. Each must end within ±32,767, and the two products
+// that a step adds to it must too.
+#if defined(__AVX512VNNI__) || defined(__AVXVNNI__) || defined(__ARM_FEATURE_DOTPROD)
 
-// Both must lie within ±32,767.
-inline Pairs make_pairs(Floats first, Floats second) {
-  typedef uint32_t Words __attribute__((vector_size(4 * kLanes)));
-  return (round_to_ints(first) & 0xffff) | (Ints)((Words)round_to_ints(second) << 16);
-}
+using QuadSums = Ints;
 
-// Pair `index` of those stored, vector after vector, at `pairs`, in every lane.
-inline Pairs splat_pair(const int32_t* pairs, Index index) { return pairs[index] - Ints{}; }
-
-inline void add_products(PairSums& sums, Pairs a, Pairs b) {
+inline void add_products(QuadSums& sums, Quads values, Quads weights) {
+  // With the intrinsics, GCC 12 copies the sums from register to register at every step.
 #if defined(__AVX512VNNI__)
-  // With the intrinsic, GCC 12 copies the sums from register to register at every step.
-  asm("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+  asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(values), "v"(weights));
+#elif defined(__AVXVNNI__)
+  asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(values), "x"(weights));
 #else
-  const Ints products = (Ints)_mm256_madd_epi16((__m256i)a, (__m256i)b);
-  asm("vpaddd %1, %0, %0" : "+x"(sums) : "x"(products));
+  asm("sdot %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(values), "w"(weights));
 #endif
 }
 
+inline Ints total(QuadSums sums) { return sums; }
+
 #else
 
-constexpr int kPairWords = 2;
-struct Pairs {
-  Floats first, second;
-};
-using PairSums = Floats;
+typedef uint16_t QuadSums __attribute__((vector_size(4 * kLanes)));
 
-inline Floats to_floats(Floats values) { return values; }
-inline Pairs make_pairs(Floats first, Floats second) { return {first, second}; }
-
-inline Pairs splat_pair(const int32_t* pairs, Index index) {
-  const int32_t* first = pairs + index + (index & -kLanes);
-  return {splat(load<float>(first)), splat(load<float>(first + kLanes))};
+inline void add_products(QuadSums& sums, Quads values, Quads weights) {
+#if defined(__AVX2__)
+  const QuadSums products = (QuadSums)_mm256_maddubs_epi16((__m256i)values, (__m256i)weights);
+  asm("vpaddw %1, %0, %0" : "+x"(sums) : "x"(products));
+#else
+  typedef int16_t Shorts __attribute__((vector_size(4 * kLanes)));
+  sums += ((QuadSums)values & 0xff) * (QuadSums)((Shorts)((QuadSums)weights << 8) >> 8);
+  sums += ((QuadSums)values >> 8) * (QuadSums)((Shorts)weights >> 8);
+#endif
 }
 
-inline void add_products(PairSums& sums, Pairs a, Pairs b) {
-  sums += a.first * b.first;
-  sums += a.second * b.second;
+inline Ints total(QuadSums sums) {
+#if defined(__AVX2__)
+  return (Ints)_mm256_madd_epi16((__m256i)sums, _mm256_set1_epi16(1));
+#else
+  return ((Ints)((Quads)sums << 16) >> 16) + ((Ints)sums >> 16);
+#endif
 }
 
 #endif
 
-// Writes, without a branch, the `indices` of the lanes where `values` is not under `limit` (so
-// NaN passes), and returns how many there are. It may write a whole vector.
-inline int select_not_under(Floats values, Floats limit, Ints indices, int32_t* out) {
+// The `values` operand from four numbers in 0 to 255, of which 128 stands for zero.
+inline Quads make_quads(Ints a, Ints b, Ints c, Ints d) {
+  const Quads quads = (Quads)a | (Quads)b << 8 | (Quads)c << 16 | (Quads)d << 24;
+#if defined(__ARM_FEATURE_DOTPROD)
+  return quads ^ 0x80808080;  // sdot takes both operands as signed
+#else
+  return quads;
+#endif
+}
+
+// A bit for each lane where `values` is not under `limits`, so NaN passes.
+inline uint32_t lanes_not_under(Floats values, Floats limits) {
 #if defined(__AVX512F__)
-  const __mmask16 mask = _mm512_cmp_ps_mask(values, limit, _CMP_NLT_UQ);
-  store(out, _mm512_mask_compress_epi32((__m512i)indices, mask, (__m512i)indices));
-  return __builtin_popcount(mask);
+  return _mm512_cmp_ps_mask(values, limits, _CMP_NLT_UQ);
 #elif defined(__AVX2__)
-  static constexpr auto kSetBits = [] {
-    std::array<std::array<uint8_t, 8>, 256> table{};
-    for (int mask = 0; mask < 256; ++mask) {
-      for (int bit = 0, count = 0; bit < 8; ++bit) {
+  return _mm256_movemask_ps(_mm256_cmp_ps(values, limits, _CMP_NLT_UQ));
+#elif defined(__x86_64__)
+  return _mm_movemask_ps(_mm_cmpnlt_ps(values, limits));
+#else
+  const Ints bits = ~(values < limits) & Ints{1, 2, 4, 8};
+  return bits[0] | bits[1] | bits[2] | bits[3];
+#endif
+}
+
+// Writes, without a branch, first + lane for each of the low kLanes bits of `lanes` that is set,
+// and returns how many there are. It writes a whole vector.
+inline int list_lanes(uint32_t lanes, int32_t first, int32_t* out) {
+  lanes &= (1 << kLanes) - 1;
+#if defined(__AVX512F__)
+  const __m512i all = (__m512i)(lane_indices() + first);
+  store(out, _mm512_mask_compress_epi32(all, lanes, all));
+#else
+  alignas(64) static constexpr auto kSetBits = [] {
+    std::array<std::array<int32_t, kLanes>, 1 << kLanes> table{};
+    for (int mask = 0; mask < 1 << kLanes; ++mask) {
+      for (int bit = 0, count = 0; bit < kLanes; ++bit) {
         if (mask >> bit & 1) table[mask][count++] = bit;
       }
     }
     return table;
   }();
-  const int mask = _mm256_movemask_ps(_mm256_cmp_ps(values, limit, _CMP_NLT_UQ));
-  const __m256i lanes = _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(load<int64_t>(&kSetBits[mask])));
-  store(out, _mm256_permutevar8x32_epi32((__m256i)indices, lanes));
-  return __builtin_popcount(mask);
-#else
-  int count = 0;
-  for (int lane = 0; lane < kLanes; ++lane) {
-    out[count] = indices[lane];
-    count += !(values[lane] < limit[lane]);
-  }
-  return count;
+  store(out, load<Ints>(&kSetBits[lanes]) + first);
 #endif
+  // The constant holds the count of each of 16 masks: the baseline has no instruction for it.
+  return kLanes == 4 ? 0x4332322132212110 >> 4 * lanes & 7 : __builtin_popcount(lanes);
 }
 
 }  // namespace fisherkit::FISHERKIT_LEVEL

@@ -1,4 +1,6 @@
 // What EM and Fisher vectors need from the posteriors.
+#include <numeric>
+
 #include "posteriors.h"
 
 namespace fisherkit::FISHERKIT_LEVEL {
@@ -20,15 +22,21 @@ double accumulate_statistics(const Mixture& mixture, const float* descriptors, I
     for (Index first = 0; first < n; first += Ranker::kBlock) {
       const Index count = std::min(Ranker::kBlock, n - first);
       posteriors.compute(descriptors + first * n_features, count);
+      float gains[Ranker::kBlock];
+      Index first_slots[Ranker::kBlock];
       for (Index row = 0; row < count; ++row) {
-        log_likelihood += (weights ? weights[first + row] : 1) * posteriors.log_likelihood(row);
+        const float weight = weights ? weights[first + row] : 1;
+        log_likelihood += weight * posteriors.log_likelihood(row);
+        gains[row] = weight / posteriors.total(row);
+        first_slots[row] = regions ? regions[first + row] * n_components : 0;
       }
+      const int32_t* const candidates = posteriors.candidates();
+      const float *const densities = posteriors.densities(), *const rows = posteriors.descriptor(0);
       for (Index j = 0, size = posteriors.size(); j < size; ++j) {
-        const Candidate at = posteriors.candidate(j);
-        const Index i = first + at.row();
-        const Index slot = (regions ? regions[i] * n_components : 0) + at.component();
-        const float p = (weights ? weights[i] : 1) * posteriors.posterior(j);
-        const float* x = posteriors.descriptor(at.row());
+        const Candidate at{candidates[j]};
+        const Index slot = first_slots[at.row()] + at.component();
+        const float p = densities[j] * gains[at.row()];
+        const float* x = rows + at.row() * length;
         const float* gaussian = gaussians + at.component() * 2 * length;
         float* sum = all_sums + slot * 2 * length;
         counts[slot] += p;
@@ -60,10 +68,17 @@ SparsePosteriors sparse_posteriors(const Mixture& mixture, const float* descript
   for (Index first = 0; first < n; first += Ranker::kBlock) {
     const Index count = std::min(Ranker::kBlock, n - first);
     posteriors.compute(descriptors + first * mixture.n_features, count);
+    const int32_t* const candidates = posteriors.candidates();
+    int64_t *const starts = &result.starts[first], next[Ranker::kBlock];
+    for (Index j = 0; j < posteriors.size(); ++j) ++starts[Candidate{candidates[j]}.row() + 1];
+    std::partial_sum(starts, starts + count + 1, starts);
+    std::copy_n(starts, count, next);
+    result.components.resize(starts[count]);
+    result.values.resize(starts[count]);
     for (Index j = 0; j < posteriors.size(); ++j) {
-      result.components.push_back(posteriors.candidate(j).component());
-      result.values.push_back(posteriors.posterior(j));
-      result.starts[first + posteriors.candidate(j).row() + 1] = result.values.size();
+      const Candidate at{candidates[j]};
+      result.components[next[at.row()]] = at.component();
+      result.values[next[at.row()]++] = posteriors.densities()[j] / posteriors.total(at.row());
     }
   }
   return result;

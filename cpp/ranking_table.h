@@ -1,0 +1,49 @@
+// A mixture's log-densities as one product of 8-bit integers.
+//
+// A log-density is linear in two terms for each feature x: z = (x − centre)·gain, and
+// q = z²·square_gain − square_centre. What all Gaussians share is kept apart, in float32:
+//
+//   log-density k = Σ shared·(z, z²) + offset_k + Σ weights_k·(z, q)
+//
+// The terms, and each Gaussian's weights, are scaled to a fixed length and rounded. Before that a
+// fixed pseudo-random dither is added, and its effect is taken off the product. So rounding errors
+// are uniform and independent whatever the data, and a product's error has a known variance.
+#pragma once
+
+#include "common.h"
+
+namespace fisherkit::FISHERKIT_LEVEL {
+
+struct RankingTable {
+  // Neither a term nor a weight is larger before it is dithered and rounded.
+  static constexpr float kLargest = 126;
+
+  struct Feature {
+    float centre, gain, square_gain, square_centre;
+    float shared[2];
+    float term_dither[2];    // plus 128.5, so that truncation rounds it to an unsigned byte
+    float weight_dither[2];  // of every Gaussian
+  };
+
+  // With sums begun at `start`, an upper bound on Σ weights·terms is scale · (total + bias), in
+  // units of the terms' step.
+  struct Gaussian {
+    uint32_t start;
+    int32_t bias;
+    float scale, offset;
+  };
+
+  RankingTable() = default;
+  // weights (K); log_peaks (K) and gaussians (K, 2, stride) as in `Mixture`.
+  RankingTable(const double* weights, const float* log_peaks, const float* gaussians,
+               Index n_components, Index n_features, Index stride);
+
+  Index n_quads;     // a quad holds the terms of two features
+  float longest;     // the length allowed to the terms of the even features, and of the odd ones
+  float least_step;  // under it, the terms' own errors in float32 would count
+  Buffer<Feature> features;
+  Buffer<Gaussian> gaussians;  // padded to whole tiles
+  Buffer<uint32_t> weights;    // (tiles, n_quads, Gaussians in a tile)
+};
+
+}  // namespace fisherkit::FISHERKIT_LEVEL
