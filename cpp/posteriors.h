@@ -18,6 +18,7 @@ class Posteriors {
         ranker_(mixture),
         descriptors_(kBlock * mixture.padded_features),
         candidates_(kBlock * mixture.n_components + kLanes),
+        better_(candidates_.size()),
         scores_(candidates_.size()) {}
 
   // For up to kBlock descriptors. The accessors below then describe them.
@@ -31,8 +32,10 @@ class Posteriors {
     }
     ranker_.rank(padded, candidates_.data());
     rescore(kBlock);
-    size_ = ranker_.shortlist(scores_.data(), margin_, count, candidates_.data());
+    std::copy_n(scores_.data(), kBlock, best_);
+    size_ = ranker_.shortlist(best_, margin_, count, candidates_.data());
     rescore(size_);
+    find_best();
     keep_best(count);
     exponentiate();
   }
@@ -49,6 +52,8 @@ class Posteriors {
   float log_likelihood(Index row) const { return best_[row] + std::log(totals_[row]); }
 
  private:
+  static constexpr int kTogether = 4;
+
   // Fills scores_ with log-densities.
   void rescore(Index n_candidates) {
     const Index size = length();
@@ -59,19 +64,46 @@ class Posteriors {
     store(candidates + n_candidates, Ints{});  // the last batch is filled up with a valid one
     for (Index first = 0; first < n_candidates; first += kLanes) {
       Floats distances[kLanes];
-      for (int lane = 0; lane < kLanes; ++lane) {
-        const Candidate at{candidates[first + lane]};
-        const float* x = descriptors + at.row() * size;
-        const float* gaussian = gaussians + at.component() * 2 * size;
-        Floats distance = splat(log_peaks[at.component()] * (-2.0f / kLanes));
+      // Several at a time, or each waits for its own chain of additions.
+      for (int lane = 0; lane < kLanes; lane += kTogether) {
+        const float *x[kTogether], *gaussian[kTogether];
+        Floats sums[kTogether];
+#pragma GCC unroll 4
+        for (int i = 0; i < kTogether; ++i) {
+          const Candidate at{candidates[first + lane + i]};
+          x[i] = descriptors + at.row() * size;
+          gaussian[i] = gaussians + at.component() * 2 * size;
+          sums[i] = splat(log_peaks[at.component()]) * (-2.0f / kLanes);
+        }
 #pragma GCC unroll 12
         for (Index d = 0; d < size; d += kLanes) {
-          const Floats u = (load(x + d) - load(gaussian + d)) * load(gaussian + size + d);
-          distance += u * u;
+#pragma GCC unroll 4
+          for (int i = 0; i < kTogether; ++i) {
+            const Floats u = (load(x[i] + d) - load(gaussian[i] + d)) * load(gaussian[i] + size + d);
+            sums[i] += u * u;
+          }
         }
-        distances[lane] = distance;
+#pragma GCC unroll 4
+        for (int i = 0; i < kTogether; ++i) distances[lane + i] = sums[i];
       }
       store(scores + first, -0.5f * sum_each(distances));
+    }
+  }
+
+  // Raises best_ from the favourites' scores, which few candidates beat.
+  void find_best() {
+    const int32_t* const candidates = candidates_.data();
+    const float* const scores = scores_.data();
+    int32_t* const better = better_.data();
+    Index n_better = 0;
+    for (int32_t j = 0, size = size_; j < size; j += kLanes) {
+      const Floats best = look_up(best_, load<Ints>(candidates + j));
+      const uint32_t lanes = ~lanes_not_under(best, load(scores + j)) & first_lanes(size - j);
+      n_better += write_lanes(lanes, lane_indices() + j, better + n_better);
+    }
+    for (Index i = 0; i < n_better; ++i) {
+      float& best = best_[Candidate{candidates[better[i]]}.row()];
+      best = max(splat(best), splat(scores[better[i]]))[0];  // std::max would branch
     }
   }
 
@@ -79,38 +111,31 @@ class Posteriors {
   void keep_best(Index count) {
     int32_t* const candidates = candidates_.data();
     float* const scores = scores_.data();
-    const Index n_candidates = size_;
-    const float least = -margin_;
-    std::fill_n(best_, kBlock, -INFINITY);
-    for (Index j = 0; j < n_candidates; ++j) {
-      float& best = best_[Candidate{candidates[j]}.row()];
-      best = std::max(best, scores[j]);
+    const Floats least = splat(-margin_);
+    Index n_kept = 0;
+    for (Index j = 0, size = size_; j < size; j += kLanes) {
+      const Ints at = load<Ints>(candidates + j);
+      const Floats relative = load(scores + j) - look_up(best_, at);
+      const uint32_t lanes = lanes_not_under(relative, least) & first_lanes(size - j);
+      write_lanes(lanes, at, candidates + n_kept);
+      n_kept += write_lanes(lanes, (Ints)relative, scores + n_kept);
     }
+    size_ = n_kept;
+
     // Hard assignment gives a tie to the first, as it does when every distance overflows.
     uint32_t single = 0, closed = 0;
     for (Index row = 0; row < count; ++row) {
-      single |= uint32_t(least == 0 || !std::isfinite(best_[row])) << row;
+      single |= uint32_t(margin_ == 0 || !std::isfinite(best_[row])) << row;
     }
-    Index size = 0;
-    const auto filter = [&](auto is_open) {
-      for (Index j = 0; j < n_candidates; ++j) {
-        const Candidate at{candidates[j]};
-        const float relative = scores[j] - best_[at.row()];
-        candidates[size] = at.bits;
-        scores[size] = relative;
-        size += is_open(at.row(), !(relative < least));
-      }
-    };
-    if (single) {
-      filter([&](Index row, uint32_t passes) {
-        passes &= ~closed >> row;
-        closed |= passes << row & single;
-        return passes;
-      });
-    } else {
-      filter([](Index, uint32_t passes) { return passes; });
+    if (single == 0 || n_kept == count) return;
+    size_ = 0;
+    for (Index j = 0; j < n_kept; ++j) {
+      const uint32_t row = uint32_t(1) << Candidate{candidates[j]}.row();
+      if (closed & row) continue;
+      closed |= single & row;
+      candidates[size_] = candidates[j];
+      scores[size_++] = scores[j];
     }
-    size_ = size;
   }
 
   void exponentiate() {
@@ -128,7 +153,7 @@ class Posteriors {
   const float margin_;
   Ranker ranker_;
   Buffer<float> descriptors_;
-  Buffer<int32_t> candidates_;
+  Buffer<int32_t> candidates_, better_;
   Buffer<float> scores_;
   Index size_ = 0;
   float best_[kBlock] = {}, totals_[kBlock] = {};

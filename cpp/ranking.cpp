@@ -2,14 +2,13 @@
 
 namespace fisherkit::FISHERKIT_LEVEL {
 
-static_assert(Ranker::kBlock <= 1 << Candidate::kRowBits);
-
 Ranker::Ranker(const Mixture& mixture)
     : mixture_(mixture),
       terms_(mixture.padded_features * 2 * kLanes),
       quads_(mixture.ranking.n_quads * kBlock),
       bounds_(mixture.ranking.gaussians.size() * kBlock),
-      passed_(mixture.n_components + 1) {}
+      passed_(round_up(mixture.n_components * kVectors, kLanes)),
+      listed_(passed_.size()) {}
 
 void Ranker::quantise(const float* descriptors, int vector) {
   const RankingTable& table = mixture_.ranking;
@@ -119,38 +118,36 @@ void Ranker::rank(const float* descriptors, int32_t* favourites) {
 #pragma GCC unroll 8
     for (int i = 1; i < kTile; ++i) k |= -(load<int32_t>(bounds + i * kBlock) == highest) & i;
     // Any Gaussian will do after a tie.
-    favourites[row] = std::min(first + k, n_components - 1) << Candidate::kRowBits | row;
+    favourites[row] = std::min(first + k, n_components - 1) * kBlock + row;
   }
 }
 
 Index Ranker::shortlist(const float* scores, float margin, Index count, int32_t* out) {
   Floats limits[kVectors];
+  uint32_t wanted[kVectors];
   for (int v = 0; v < kVectors; ++v) {
     const Rows& rows = rows_[v];
     const Floats score = load(scores + v * kLanes);
     const Floats limit = score - rows.shared - margin - rows.error - kFloatError * abs(score);
     limits[v] = min(rows.highest, limit);  // so that no shortlist is empty; NaN stays
+    wanted[v] = first_lanes(count - v * kLanes);
   }
-  const uint32_t wanted = (uint64_t(1) << count) - 1;
-  const float* bounds = bounds_.data();
-  uint64_t* end = passed_.data();
+  const float* const bounds = bounds_.data();
+  int32_t *const passed = passed_.data(), *const listed = listed_.data();
+  const int32_t n_vectors = mixture_.n_components * kVectors;
 #pragma GCC unroll 4
-  for (uint64_t k = 0, n = mixture_.n_components; k < n; ++k, bounds += kBlock) {
-    uint32_t rows = 0;
+  for (Index i = 0; i < n_vectors; i += kVectors) {
     for (int v = 0; v < kVectors; ++v) {
-      rows |= lanes_not_under(load(bounds + v * kLanes), limits[v]) << v * kLanes;
+      passed[i + v] = lanes_not_under(load(bounds + (i + v) * kLanes), limits[v]) & wanted[v];
     }
-    rows &= wanted;
-    *end = k << 32 | rows;
-    end += rows != 0;
   }
-  Index size = 0;
-  for (const uint64_t* at = passed_.data(); at != end; ++at) {
-    const uint64_t passed = *at;
-    const int32_t first = passed >> 32 << Candidate::kRowBits;
-    for (int row = 0; row < kBlock; row += kLanes) {
-      size += list_lanes(passed >> row, first + row, out + size);
-    }
+  Index n_listed = 0, size = 0;
+  for (int32_t i = 0; i < n_vectors; i += kLanes) {
+    const uint32_t any = lanes_not_under(to_floats(load<Ints>(passed + i)), splat(1));
+    n_listed += write_lanes(any, lane_indices() + i, listed + n_listed);
+  }
+  for (Index i = 0; i < n_listed; ++i) {
+    size += write_lanes(passed[listed[i]], lane_indices() + listed[i] * kLanes, out + size);
   }
   return size;
 }

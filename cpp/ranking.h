@@ -12,14 +12,6 @@
 
 namespace fisherkit::FISHERKIT_LEVEL {
 
-// A Gaussian on the shortlist of a row of the block, in one word.
-struct Candidate {
-  static constexpr int kRowBits = 5;
-  int32_t bits;
-  Index row() const { return bits & ((1 << kRowBits) - 1); }
-  Index component() const { return bits >> kRowBits; }
-};
-
 class Ranker {
  public:
   static constexpr int kVectors = 2;
@@ -54,10 +46,18 @@ class Ranker {
 
   const Mixture& mixture_;
   Rows rows_[kVectors];
-  Buffer<float> terms_;      // (features, 2, kLanes)
-  Buffer<uint32_t> quads_;   // (n_quads, kBlock)
-  Buffer<float> bounds_;     // (Gaussians, kBlock)
-  Buffer<uint64_t> passed_;  // a Gaussian, over a bit for each row that lists it
+  Buffer<float> terms_;     // (features, 2, kLanes)
+  Buffer<uint32_t> quads_;  // (n_quads, kBlock)
+  Buffer<float> bounds_;    // (Gaussians, kBlock)
+  Buffer<int32_t> passed_;  // for each vector of bounds, a bit for each lane that is listed
+  Buffer<int32_t> listed_;  // the vectors that have any
+};
+
+// A Gaussian on the shortlist of a row of the block: Gaussian · kBlock + row.
+struct Candidate {
+  int32_t bits;
+  Index row() const { return uint32_t(bits) % Ranker::kBlock; }
+  Index component() const { return uint32_t(bits) / Ranker::kBlock; }
 };
 
 }  // namespace fisherkit::FISHERKIT_LEVEL

@@ -80,27 +80,51 @@ inline uint32_t lanes_not_under(Floats values, Floats limits) {
 #endif
 }
 
-// Writes, without a branch, first + lane for each of the low kLanes bits of `lanes` that is set,
-// and returns how many there are. It writes a whole vector.
-inline int list_lanes(uint32_t lanes, int32_t first, int32_t* out) {
-  lanes &= (1 << kLanes) - 1;
+// Writes, without a branch, the `values` whose bit is set in `lanes`, and returns how many there
+// are. It may write a whole vector.
+inline int write_lanes(uint32_t lanes, Ints values, void* out) {
 #if defined(__AVX512F__)
-  const __m512i all = (__m512i)(lane_indices() + first);
-  store(out, _mm512_mask_compress_epi32(all, lanes, all));
-#else
-  alignas(64) static constexpr auto kSetBits = [] {
-    std::array<std::array<int32_t, kLanes>, 1 << kLanes> table{};
-    for (int mask = 0; mask < 1 << kLanes; ++mask) {
-      for (int bit = 0, count = 0; bit < kLanes; ++bit) {
+  store(out, _mm512_mask_compress_epi32((__m512i)values, lanes, (__m512i)values));
+  return __builtin_popcount(lanes);
+#elif defined(__AVX2__)
+  static constexpr auto kSetBits = [] {
+    std::array<std::array<uint8_t, 8>, 256> table{};
+    for (int mask = 0; mask < 256; ++mask) {
+      for (int bit = 0, count = 0; bit < 8; ++bit) {
         if (mask >> bit & 1) table[mask][count++] = bit;
       }
     }
     return table;
   }();
-  store(out, load<Ints>(&kSetBits[lanes]) + first);
+  const __m256i order = _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(load<int64_t>(&kSetBits[lanes])));
+  store(out, _mm256_permutevar8x32_epi32((__m256i)values, order));
+  return __builtin_popcount(lanes);
+#else
+  int count = 0;
+  for (int lane = 0; lane < kLanes; ++lane) {
+    store(static_cast<int32_t*>(out) + count, values[lane]);
+    count += lanes >> lane & 1;
+  }
+  return count;
 #endif
-  // The constant holds the count of each of 16 masks: the baseline has no instruction for it.
-  return kLanes == 4 ? 0x4332322132212110 >> 4 * lanes & 7 : __builtin_popcount(lanes);
 }
+
+// table[index mod 2·kLanes] for each lane.
+inline Floats look_up(const float* table, Ints indices) {
+#if defined(__AVX512F__)
+  return _mm512_permutex2var_ps(load(table), (__m512i)indices, load(table + kLanes));
+#elif defined(__AVX2__)
+  return _mm256_blendv_ps(_mm256_permutevar8x32_ps(load(table), (__m256i)indices),
+                          _mm256_permutevar8x32_ps(load(table + kLanes), (__m256i)indices),
+                          (Floats)((Quads)indices << 28));
+#else
+  Floats values{};
+  for (int lane = 0; lane < kLanes; ++lane) values[lane] = table[indices[lane] & (2 * kLanes - 1)];
+  return values;
+#endif
+}
+
+// A bit for each of the first `count` lanes.
+inline uint32_t first_lanes(Index count) { return (1 << std::clamp<Index>(count, 0, kLanes)) - 1; }
 
 }  // namespace fisherkit::FISHERKIT_LEVEL
