@@ -5,8 +5,8 @@
 namespace fisherkit::FISHERKIT_LEVEL {
 namespace {
 
-constexpr int kTileRows = 4;
-constexpr int kTileVectors = kRegisters == 32 ? 5 : 3;
+constexpr int kTileRows = kRegisters == 32 ? 4 : 6;
+constexpr int kTileVectors = kRegisters == 32 ? 5 : 2;
 
 struct Operands {
   const float *left, *right, *offset;
@@ -23,6 +23,7 @@ void multiply_tile(const Operands& o, Index row, Index column) {
   }
   const float* left = o.left + row * o.depth;
   const float* right = o.right + column;
+#pragma GCC unroll 2
   for (Index d = 0; d < o.depth; ++d, right += o.columns) {
 #pragma GCC unroll 8
     for (int r = 0; r < Rows; ++r) {
@@ -49,7 +50,8 @@ void multiply_columns(const Operands& o, Index rows, Index column) {
     for (; row + kTileRows <= rows; row += kTileRows) {
       multiply_tile<kTileRows, Vectors>(o, row, column);
     }
-    for (; row < rows; ++row) multiply_tile<1, Vectors>(o, row, column);
+    for (; row + 2 <= rows; row += 2) multiply_tile<2, Vectors>(o, row, column);
+    if (row < rows) multiply_tile<1, Vectors>(o, row, column);
   }
   if constexpr (Vectors > 1) multiply_columns<Vectors - 1>(o, rows, column);
 }

@@ -21,113 +21,139 @@ Floats eighth_turns(Floats x, Floats y) {
   return y < 0 ? 8 - angle : angle;
 }
 
-// Turns one image row at a time into orientation histograms, filtered along the row.
-class RowHistograms {
+// The 2·radius − 1 weights of a triangular filter.
+std::vector<float> triangle(Index radius) {
+  std::vector<float> weights(2 * radius - 1);
+  for (Index t = 0; t < 2 * radius - 1; ++t) weights[t] = 1 - std::abs(t + 1.0f - radius) / radius;
+  return weights;
+}
+
+// Each cell is a triangular filter, 2·cell − 1 wide, around the cell's centre. Down the image that
+// is two short filters: a triangle of radius `pitch` gives a line for every `pitch` rows, and a
+// triangle over those lines gives a row of cells.
+class CellHistograms {
  public:
-  RowHistograms(const float* grey, const PatchGrid& grid, const std::vector<float>& triangle)
+  CellHistograms(const float* grey, const PatchGrid& grid)
       : grey_(grey),
         grid_(grid),
-        triangle_(triangle),
-        dx_(round_up(grid.width, kLanes)),
-        dy_(dx_.size()),
-        bins_(dx_.size()),
-        pixels_((grid.width + 2 * grid.cell) * kOrientations) {}
+        padded_(round_up(grid.width, kLanes)),
+        columns_(grid.cells_along(grid.width)),
+        over_rows_(triangle(grid.pitch())),
+        over_lines_(triangle(grid.cell / grid.pitch())),
+        across_(triangle(grid.cell)),
+        gradients_(over_rows_.size(), 2 * padded_),
+        lines_(over_lines_.size(), round_up(columns_, kTogether) * kOrientations),
+        rows_(over_rows_.size()),
+        lines_in_use_(over_lines_.size()),
+        pixels_((padded_ + 2 * grid.cell + kTogether * grid.pitch()) * kOrientations) {}
 
-  void compute(Index y, float* out) {
-    differentiate(y);
-    share_between_orientations();
-    const Index columns = grid_.cells_along(grid_.width), taps = triangle_.size();
-    const Index stride = grid_.pitch() * kOrientations;
-    const float* window = &pixels_[(grid_.cell / 2 + 1) * kOrientations];
-    for (Index column = 0; column < columns; ++column, window += stride) {
-      Floats8 sum = load<Floats8>(window + taps / 2 * kOrientations);
-      for (Index t = 0; t < taps / 2; ++t) {
-        sum += triangle_[t] * (load<Floats8>(window + t * kOrientations) +
-                               load<Floats8>(window + (taps - 1 - t) * kOrientations));
+  // With `root`, their square roots.
+  void fill(Index row, bool root, float* cells) {
+    const Index taps = over_lines_.size(), length = columns_ * kOrientations;
+    const float **lines = lines_in_use_.data(), *weights = over_lines_.data();
+    for (Index t = 0; t < taps; ++t) {
+      lines[t] = lines_.get(row + t, [&](Index line, float* out) { fill_line(line, out); });
+    }
+    for (Index x = 0; x < length; x += 2 * kLanes) {
+      Floats sums[2] = {};
+      for (Index t = 0; t < taps; ++t) {
+        for (int v = 0; v < 2; ++v) sums[v] += weights[t] * load(lines[t] + x + v * kLanes);
       }
-      store(out + column * kOrientations, sum);
+      for (int v = 0; v < 2; ++v) store(cells + x + v * kLanes, root ? sqrt(sums[v]) : sums[v]);
     }
   }
 
  private:
-  // Central differences, one-sided at the borders.
-  void differentiate(Index y) {
-    const Index width = grid_.width;
+  static constexpr int kTogether = 8;  // cells whose sums do not wait for each other
+
+  // Angles, then magnitudes, from central differences that are one-sided at the borders.
+  void fill_gradients(Index y, float* __restrict out) const {
+    const Index width = grid_.width, padded = padded_;
     const Index above = std::max<Index>(y - 1, 0), below = std::min(y + 1, grid_.height - 1);
     const float *row = grey_ + y * width, *up = grey_ + above * width,
                 *down = grey_ + below * width;
     const float per_row = 1.0f / (below - above);
-    for (Index x = 0; x < width; ++x) dy_[x] = per_row * (down[x] - up[x]);
-    for (Index x = 1; x < width - 1; ++x) dx_[x] = 0.5f * (row[x + 1] - row[x - 1]);
-    dx_[0] = row[1] - row[0];
-    dx_[width - 1] = row[width - 1] - row[width - 2];
+    float *dx = out, *dy = out + padded;
+    for (Index x = 0; x < width; ++x) dy[x] = per_row * (down[x] - up[x]);
+    for (Index x = 1; x < width - 1; ++x) dx[x] = 0.5f * (row[x + 1] - row[x - 1]);
+    dx[0] = row[1] - row[0];
+    dx[width - 1] = row[width - 1] - row[width - 2];
+    for (Index x = width; x < padded; ++x) dx[x] = dy[x] = 0;
+    for (Index x = 0; x < padded; x += kLanes) {
+      const Floats along = load(dx + x), downward = load(dy + x);
+      store(dx + x, eighth_turns(along, downward));
+      store(dy + x, sqrt(along * along + downward * downward));
+    }
   }
 
-  // Fills pixels_, with a cell's width of replicated border on each side.
+  void fill_line(Index line, float* out) {
+    const Index taps = rows_.size();
+    const Index top = line * grid_.pitch() + grid_.cell / 2 - (grid_.cell - 1);
+    for (Index t = 0; t < taps; ++t) {
+      rows_[t] = gradients_.get(std::clamp<Index>(top + t, 0, grid_.height - 1),
+                                [&](Index y, float* row) { fill_gradients(y, row); });
+    }
+    share_between_orientations();
+    filter_across(out);
+  }
+
+  // Fills pixels_ from rows_, with a cell's width of replicated border on each side.
   void share_between_orientations() {
-    const Index width = grid_.width;
-    float *lower = dx_.data(), *upper = dy_.data();
-    for (Index x = 0; x < width; x += kLanes) {
-      const Floats dx = load(&dx_[x]), dy = load(&dy_[x]);
-      const Floats angle = eighth_turns(dx, dy), magnitude = sqrt(dx * dx + dy * dy);
-      const Ints bin = truncate(angle);
-      const Floats share = (angle - to_floats(bin)) * magnitude;
-      store(&bins_[x], bin & 7);
-      store(lower + x, magnitude - share);
-      store(upper + x, share);
-    }
-    std::fill(pixels_.begin(), pixels_.end(), 0.0f);
+    const Index taps = rows_.size(), padded = padded_;
+    const float *const *rows = rows_.data(), *weights = over_rows_.data();
     float* pixels = &pixels_[grid_.cell * kOrientations];
-    for (Index x = 0; x < width; ++x) {
-      pixels[x * kOrientations + bins_[x]] = lower[x];
-      pixels[x * kOrientations + ((bins_[x] + 1) & 7)] = upper[x];
+    for (Index x = 0; x < padded; x += kLanes) {
+      Floats bins[kOrientations] = {};
+      for (Index t = 0; t < taps; ++t) {
+        const Floats angle = load(rows[t] + x), magnitude = weights[t] * load(rows[t] + padded + x);
+        const Ints bin = truncate(angle);
+        const Floats upper = (angle - to_floats(bin)) * magnitude, lower = magnitude - upper;
+        const Ints even = (bin + 1) & 6, odd = bin & 6;  // the bins are even and odd + 1
+        const Floats to_even = even == odd ? lower : upper, to_odd = even == odd ? upper : lower;
+#pragma GCC unroll 4
+        for (int o = 0; o < kOrientations; o += 2) {
+          bins[o] += even == o ? to_even : 0;
+          bins[o + 1] += odd == o ? to_odd : 0;
+        }
+      }
+      store_interleaved(bins, pixels + x * kOrientations);
     }
-    float* last = pixels + (width - 1) * kOrientations;
+    float* last = pixels + (grid_.width - 1) * kOrientations;
     for (Index x = 1; x <= grid_.cell; ++x) {
       store(pixels - x * kOrientations, load<Floats8>(pixels));
       store(last + x * kOrientations, load<Floats8>(last));
     }
   }
 
-  const float* grey_;
+  void filter_across(float* out) const {
+    const Index taps = across_.size(), stride = grid_.pitch() * kOrientations;
+    const float *window = &pixels_[(grid_.cell / 2 + 1) * kOrientations], *weights = across_.data();
+    for (Index column = 0, columns = columns_; column < columns; column += kTogether) {
+      Floats8 sums[kTogether] = {};
+      Index t = 0;
+      do {
+#pragma GCC unroll 8
+        for (int c = 0; c < kTogether; ++c) {
+          sums[c] += weights[t] * load<Floats8>(window + c * stride + t * kOrientations);
+        }
+      } while (++t < taps);
+#pragma GCC unroll 8
+      for (int c = 0; c < kTogether; ++c) store(out + (column + c) * kOrientations, sums[c]);
+      window += kTogether * stride;
+    }
+  }
+
+  const float* const grey_;
   const PatchGrid& grid_;
-  const std::vector<float>& triangle_;
-  Buffer<float> dx_, dy_;
-  Buffer<int32_t> bins_;
+  const Index padded_, columns_;
+  const std::vector<float> over_rows_, over_lines_, across_;
+  RecentRows gradients_, lines_;
+  std::vector<const float*> rows_, lines_in_use_;
   Buffer<float> pixels_;
 };
 
-// Each cell is a triangular filter, 2·cell − 1 wide, around the cell's centre.
-void pool_cells(const float* grey, const PatchGrid& grid, float* cells) {
-  const Index taps = 2 * grid.cell - 1;
-  std::vector<float> triangle(taps);
-  for (Index t = 0; t < taps; ++t) triangle[t] = 1 - std::abs(t + 1.0f - grid.cell) / grid.cell;
-
-  const Index length = grid.cells_along(grid.width) * kOrientations;
-  const Index padded = round_up(length, kLanes);
-  RowHistograms histograms(grey, grid, triangle);
-  Buffer<float> recent(taps * padded);  // image row y is at y mod taps
-  std::vector<const float*> rows(taps);
-  Index next = 0;
-  for (Index row = 0; row < grid.cells_along(grid.height); ++row, cells += length) {
-    const Index top = row * grid.pitch() + grid.cell / 2 - taps / 2;
-    for (Index t = 0; t < taps; ++t) {
-      const Index y = std::clamp<Index>(top + t, 0, grid.height - 1);
-      for (; next <= y; ++next) histograms.compute(next, &recent[next % taps * padded]);
-      rows[t] = &recent[y % taps * padded];
-    }
-    for (Index x = 0; x < length; x += kLanes) {
-      Floats sum = load(rows[taps / 2] + x);
-      for (Index t = 0; t < taps / 2; ++t) {
-        sum += triangle[t] * (load(rows[t] + x) + load(rows[taps - 1 - t] + x));
-      }
-      store_first(cells + x, sum, length - x);
-    }
-  }
-}
-
 // The flat window: each cell is weighted by the mean over it of a Gaussian two cells wide.
-Buffer<float> window_weights(Index cell) {
+Buffer<float> window_weights(Index cell, bool root) {
   double means[kCellsPerSide] = {};
   for (Index i = 0; i < kCellsPerSide; ++i) {
     for (Index x = 1 - cell; x < cell; ++x) {
@@ -138,28 +164,53 @@ Buffer<float> window_weights(Index cell) {
   Buffer<float> weights(kSiftLength);
   for (Index i = 0; i < kSiftLength; ++i) {
     const Index at = i / kOrientations;
-    weights[i] = means[at % kCellsPerSide] * means[at / kCellsPerSide];
+    const double weight = means[at % kCellsPerSide] * means[at / kCellsPerSide];
+    weights[i] = root ? std::sqrt(weight) : weight;
   }
   return weights;
 }
 
-// L2, clip, and then L2 again or, for RootSIFT, L1 and a square root.
-void normalise(float* descriptor, const float* window, float min_mass, bool root) {
-  Floats values[kVectors], mass{}, energy{};
-  for (int v = 0; v < kVectors; ++v) {
-    values[v] = load(descriptor + v * kLanes) * load(window + v * kLanes);
-    mass += values[v];
-    energy += values[v] * values[v];
+// L2, clip and L2 again, for kLanes descriptors. RootSIFT's L1 and square root is the L2 of the
+// roots, so there the values and the window are roots already: a cell serves many patches.
+template <bool kRoot>
+void normalise(float* descriptors, const float* window, float min_mass) {
+  const auto weighted = [&](int i, int v) {
+    return load(descriptors + i * kSiftLength + v * kLanes) * load(window + v * kLanes);
+  };
+  Floats masses[kLanes], energies[kLanes];
+  for (int i = 0; i < kLanes; ++i) {
+    Floats mass[2] = {}, energy[2] = {};
+#pragma GCC unroll 32
+    for (int v = 0; v < kVectors; ++v) {
+      const Floats stored = weighted(i, v), value = kRoot ? stored * stored : stored;
+      store(descriptors + i * kSiftLength + v * kLanes, stored);
+      mass[v % 2] += value;
+      energy[v % 2] += value * value;
+    }
+    masses[i] = mass[0] + mass[1];
+    energies[i] = energy[0] + energy[1];
   }
-  const float limit = sum_lanes(mass)[0] < min_mass ? 0 : kClip * std::sqrt(sum_lanes(energy)[0]);
-  Floats total{};
-  for (int v = 0; v < kVectors; ++v) {
-    values[v] = min(values[v], splat(limit));
-    total += root ? values[v] : values[v] * values[v];
+  Floats limits = sum_each(masses) < min_mass ? 0 : kClip * sqrt(sum_each(energies));
+  if (kRoot) limits = sqrt(limits);
+  const auto clipped = [&](int i, int v, float limit) {
+    return min(load(descriptors + i * kSiftLength + v * kLanes), splat(limit));
+  };
+  for (int i = 0; i < kLanes; ++i) {
+    Floats energy[4] = {};
+#pragma GCC unroll 32
+    for (int v = 0; v < kVectors; ++v) {
+      const Floats value = clipped(i, v, limits[i]);
+      energy[v % 4] += value * value;
+    }
+    energies[i] = (energy[0] + energy[1]) + (energy[2] + energy[3]);
   }
-  const float sum = sum_lanes(total)[0] + kTiny, scale = 1 / (root ? sum : std::sqrt(sum));
-  for (int v = 0; v < kVectors; ++v) {
-    store(descriptor + v * kLanes, root ? sqrt(values[v] * scale) : values[v] * scale);
+  const Floats gains = 1 / sqrt(sum_each(energies) + kTiny);
+  for (int i = 0; i < kLanes; ++i) {
+    const float limit = limits[i], gain = gains[i];
+#pragma GCC unroll 32
+    for (int v = 0; v < kVectors; ++v) {
+      store(descriptors + i * kSiftLength + v * kLanes, clipped(i, v, limit) * gain);
+    }
   }
 }
 
@@ -168,17 +219,18 @@ void normalise(float* descriptor, const float* window, float min_mass, bool root
 void dense_sift(const float* grey, const PatchGrid& grid, float min_contrast, bool root,
                 const DescriptorSink& sink) {
   if (grid.n_patches() == 0) return;
-  float* cells = cell_map(grid, kOrientations);
-  pool_cells(grey, grid, cells);
-  const Buffer<float> window = window_weights(grid.cell);
+  CellHistograms histograms(grey, grid);
+  const Buffer<float> window = window_weights(grid.cell, root);
   // Contrast is the descriptor's mass for each pixel between its outermost cell centres.
   const float span = 3 * grid.cell + 1, min_mass = min_contrast * span * span;
   const auto normalise_each = [&](float* descriptors, Index count) {
-    for (Index i = 0; i < count; ++i) {
-      normalise(descriptors + i * kSiftLength, window.data(), min_mass, root);
+    for (Index i = 0; i < count; i += kLanes) {
+      const auto kernel = root ? normalise<true> : normalise<false>;
+      kernel(descriptors + i * kSiftLength, window.data(), min_mass);
     }
   };
-  gather_patches(cells, kOrientations, grid, normalise_each, sink);
+  gather_patches([&](Index row, float* cells) { histograms.fill(row, root, cells); }, kOrientations,
+                 grid, normalise_each, sink);
 }
 
 }  // namespace fisherkit::FISHERKIT_LEVEL

@@ -1,5 +1,5 @@
 // Vectors as wide as the instruction set allows, and the small primitives that kernels build on.
-// Instructions particular to one CPU appear here and in simd_ranking.h only.
+// Instructions particular to one CPU appear in the simd*.h files only.
 #pragma once
 
 #include <algorithm>
@@ -164,6 +164,33 @@ inline void transpose(Floats* rows) {
     rows[row + Size] = shuffle<PairGroups<Size, true>>(a, b);
   }
   if constexpr (Size > 1) transpose<Size / 2>(rows);
+}
+
+// Lanes of a and b in turn, from their first halves or their second ones.
+template <bool Second>
+struct Alternate {
+  static constexpr int at(int lane) { return lane / 2 + lane % 2 * kLanes + Second * kLanes / 2; }
+};
+
+// Writes lane 0 of eight rows, then lane 1 of each, and so on.
+inline void store_interleaved(Floats* rows, float* target) {
+  if constexpr (kLanes == 8) {
+    transpose(rows);  // has fewer moves between the halves of a register
+  } else {
+#pragma GCC unroll 3
+    for (int round = 0; round < 3; ++round) {
+      Floats next[8];
+#pragma GCC unroll 4
+      for (int row = 0; row < 4; ++row) {
+        next[2 * row] = shuffle<Alternate<false>>(rows[row], rows[row + 4]);
+        next[2 * row + 1] = shuffle<Alternate<true>>(rows[row], rows[row + 4]);
+      }
+#pragma GCC unroll 8
+      for (int row = 0; row < 8; ++row) rows[row] = next[row];
+    }
+  }
+#pragma GCC unroll 8
+  for (int row = 0; row < 8; ++row) store(target + row * kLanes, rows[row]);
 }
 
 }  // namespace fisherkit::FISHERKIT_LEVEL

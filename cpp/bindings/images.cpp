@@ -1,5 +1,7 @@
 #include <nanobind/stl/optional.h>
 
+#include <algorithm>
+
 #include "bindings.h"
 #include "colour.h"
 #include "halves.h"
@@ -10,6 +12,7 @@ namespace fisherkit {
 namespace {
 
 using Projection = std::optional<Input<float, 2>>;
+using Chosen = std::optional<Input<int64_t, 1>>;
 
 template <class Pixel>
 void resize_pixels(Input<Pixel, 3> pixels, float gain, Output<float, 3> out) {
@@ -19,30 +22,39 @@ void resize_pixels(Input<Pixel, 3> pixels, float gain, Output<float, 3> out) {
          out.shape(2), gain, out.data());
 }
 
+constexpr int64_t kNoPatch = 0;
+
 // A projection is (length + 1, width): the matrix, then the offset.
 DescriptorSink make_sink(const PatchGrid& grid, Index length, const Projection& projection,
-                         Output<float, 2>& out) {
+                         const Chosen& chosen, Output<float, 2>& out) {
   require(grid.step > 0 && grid.cell > 0, "step and cell must be positive");
-  const Index width = projection ? projection->shape(1) : length;
-  require(Index(out.shape(0)) == grid.n_patches() && Index(out.shape(1)) == width,
-          "out must be (patches, width)");
-  if (!projection) return {nullptr, nullptr, width, out.data()};
-  require(Index(projection->shape(0)) == length + 1, "projection must be (length + 1, width)");
-  return {projection->data(), projection->data() + length * width, width, out.data()};
+  const Index width = projection ? projection->shape(1) : length, n_patches = grid.n_patches();
+  const Index n = chosen ? chosen->size() : n_patches;
+  require(Index(out.shape(0)) == n && Index(out.shape(1)) == width, "out must be (patches, width)");
+  require(!chosen || std::all_of(chosen->data(), chosen->data() + n,
+                                 [&](int64_t at) { return at >= 0 && at < n_patches; }),
+          "chosen must index the patches");
+  require(!projection || Index(projection->shape(0)) == length + 1,
+          "projection must be (length + 1, width)");
+  const float* matrix = projection ? projection->data() : nullptr;
+  // An empty array may have no address, and a null one would mean all patches.
+  const int64_t* indices = n == 0 ? &kNoPatch : chosen ? chosen->data() : nullptr;
+  return {matrix, matrix ? matrix + length * width : nullptr, width, out.data(), indices, n};
 }
 
 void describe_sift(Input<float, 2> grey, Index step, Index cell, float min_contrast, bool root,
-                   Projection projection, Output<float, 2> out) {
+                   Projection projection, Output<float, 2> out, Chosen chosen) {
   const PatchGrid grid{Index(grey.shape(0)), Index(grey.shape(1)), step, cell};
-  dense_sift(grey.data(), grid, min_contrast, root, make_sink(grid, kSiftLength, projection, out));
+  dense_sift(grey.data(), grid, min_contrast, root,
+             make_sink(grid, kSiftLength, projection, chosen, out));
 }
 
 void describe_colour(Input<float, 3> planes, Index step, Index cell, Projection projection,
-                     Output<float, 2> out) {
+                     Output<float, 2> out, Chosen chosen) {
   const PatchGrid grid{Index(planes.shape(1)), Index(planes.shape(2)), step, cell};
   const Index bands = planes.shape(0), length = kCellsPerSide * kCellsPerSide * 2 * bands;
   require(bands > 0, "planes must hold a band");
-  colour_statistics(planes.data(), bands, grid, make_sink(grid, length, projection, out));
+  colour_statistics(planes.data(), bands, grid, make_sink(grid, length, projection, chosen, out));
 }
 
 void widen_rows(nb::ndarray<const uint16_t, nb::ndim<2>, nb::device::cpu> halves,
@@ -71,9 +83,9 @@ void bind_images(nb::module_& module) {
   module.def("resize", &resize_pixels<uint16_t>, "pixels"_a.noconvert(), "gain"_a,
              "out"_a.noconvert(), ReleaseGil());
   module.def("dense_sift", &describe_sift, "grey"_a, "step"_a, "cell"_a, "min_contrast"_a, "root"_a,
-             "projection"_a.none(), "out"_a.noconvert(), ReleaseGil());
+             "projection"_a.none(), "out"_a.noconvert(), "chosen"_a = nb::none(), ReleaseGil());
   module.def("colour_statistics", &describe_colour, "planes"_a, "step"_a, "cell"_a,
-             "projection"_a.none(), "out"_a.noconvert(), ReleaseGil());
+             "projection"_a.none(), "out"_a.noconvert(), "chosen"_a = nb::none(), ReleaseGil());
   module.def("narrow", &narrow_rows, "floats"_a, "out"_a.noconvert(), ReleaseGil());
   module.def("widen", &widen_rows, "halves"_a, "out"_a.noconvert(), ReleaseGil());
 }

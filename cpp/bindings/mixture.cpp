@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "bindings.h"
+#include "fisher.h"
 
 namespace fisherkit {
 namespace {
@@ -57,6 +58,29 @@ nb::tuple posteriors(const Mixture& mixture, Input<float, 2> descriptors, float 
   return nb::make_tuple(to_array(found.starts), to_array(found.components), to_array(found.values));
 }
 
+void gradients(Input<double, 1> weights, Input<float, 2> counts, Input<float, 4> moments,
+               Output<float, 2> out) {
+  const Index n_regions = counts.shape(0), n_components = weights.size(), width = out.shape(1);
+  require(Index(counts.shape(1)) == n_components && Index(out.shape(0)) == n_regions &&
+              width == 2 * n_components * Index(moments.shape(3)) && out.size() == moments.size(),
+          "counts must be (regions, K), moments (regions, 2, K, D), and out (regions, 2·K·D)");
+  for (Index region = 0; region < n_regions; ++region) {
+    fisher_gradients(weights.data(), counts.data() + region * n_components,
+                     moments.data() + region * width, n_components, moments.shape(3),
+                     out.data() + region * width);
+  }
+}
+
+void root_rows(Input<float, 2> vectors, Index n_blocks, double softening, Output<float, 2> out) {
+  const Index n = vectors.shape(0), width = vectors.shape(1);
+  require(Index(out.shape(0)) == n && Index(out.shape(1)) == width, "shapes must agree");
+  require(n_blocks > 0 && width % n_blocks == 0, "n_blocks must divide the width");
+  for (Index row = 0; row < n; ++row) {
+    root_and_normalise(vectors.data() + row * width, n_blocks, width / n_blocks, softening,
+                       out.data() + row * width);
+  }
+}
+
 }  // namespace
 
 void bind_mixture(nb::module_& module) {
@@ -65,6 +89,10 @@ void bind_mixture(nb::module_& module) {
       .def("statistics", &statistics, "descriptors"_a, "threshold"_a, "weights"_a.none(),
            "regions"_a.none(), "counts"_a.noconvert(), "moments"_a.noconvert(), ReleaseGil())
       .def("posteriors", &posteriors, "descriptors"_a, "threshold"_a);
+  module.def("fisher_gradients", &gradients, "weights"_a, "counts"_a, "moments"_a,
+             "out"_a.noconvert(), ReleaseGil());
+  module.def("root_and_normalise", &root_rows, "vectors"_a, "n_blocks"_a, "softening"_a,
+             "out"_a.noconvert(), ReleaseGil());
 }
 
 }  // namespace fisherkit

@@ -14,7 +14,7 @@ from fisherkit.descriptors.patches import Descriptor, OwnDescriptors, Patches
 from fisherkit.descriptors.scenes import Scene, SceneSource
 from fisherkit.encoding import pyramid
 from fisherkit.encoding.em import fit_mixture
-from fisherkit.encoding.fisher import fisher_gradients, intra_normalise, signed_sqrt_l2
+from fisherkit.encoding.fisher import fisher_gradients, signed_sqrt_l2
 from fisherkit.encoding.mixture import Mixture, Statistics
 from fisherkit.encoding.projection import Projection
 from fisherkit.encoding.strays import describe_stray, usual_rows
@@ -170,8 +170,8 @@ class FisherChannel(Estimator):
 
     def normalised(self, mixture: Mixture, counts: FloatArray, moments: FloatArray) -> FloatArray:
         """Unit-length Fisher vectors (regions, 2·K·D) from the statistics of a mixture."""
-        vectors = signed_sqrt_l2(fisher_gradients(mixture, counts, moments))
-        return intra_normalise(vectors, len(mixture.weights)) if self.intra_normalise else vectors
+        n_blocks = 2 * len(mixture.weights) if self.intra_normalise else 1
+        return signed_sqrt_l2(fisher_gradients(mixture, counts, moments), n_blocks)
 
     @cached_property
     def affine(self) -> FloatArray | None:
