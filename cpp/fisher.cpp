@@ -47,8 +47,7 @@ void root_and_normalise(const float* vector, Index n_blocks, Index length, doubl
     const float gain = std::sqrt(gains[b] / (total > 0 ? total : 1));
     for (Index i = 0; i < length; i += kLanes) {
       const Floats values = load_first(vector + i, length - i);
-      const Ints signs = (Ints)values ^ (Ints)abs(values);
-      store_first(out + i, (Floats)((Ints)(sqrt(abs(values)) * gain) | signs), length - i);
+      store_first(out + i, with_sign(sqrt(abs(values)) * gain, values), length - i);
     }
   }
 }

@@ -21,16 +21,20 @@ class Posteriors {
         better_(candidates_.size()),
         scores_(candidates_.size()) {}
 
-  // For up to kBlock descriptors. The accessors below then describe them.
-  void compute(const float* descriptors, Index count) {
-    const Index n_features = mixture_.n_features;
+  // For the first kBlock of `n` descriptors, or all if they are fewer. Returns how many. The
+  // accessors below then describe them.
+  Index compute(const float* descriptors, Index n) {
+    const Index n_features = mixture_.n_features, count = std::min(kBlock, n);
     float* const padded = descriptors_.data();
-    for (Index row = 0; row < count; ++row, descriptors += n_features) {
-      for (Index d = 0; d < length(); d += kLanes) {
-        store(padded + row * length() + d, load_first(descriptors + d, n_features - d));
+    if (n_features == length()) {
+      std::copy_n(descriptors, count * n_features, padded);
+    } else {
+      for (Index row = 0; row < count; ++row) {
+        std::copy_n(descriptors + row * n_features, n_features, padded + row * length());
       }
     }
-    ranker_.rank(padded, candidates_.data());
+    const float* upcoming = n < 2 * kBlock ? padded : descriptors + kBlock * n_features;
+    ranker_.rank(padded, upcoming, candidates_.data());
     rescore(kBlock);
     std::copy_n(scores_.data(), kBlock, best_);
     size_ = ranker_.shortlist(best_, margin_, count, candidates_.data());
@@ -38,6 +42,7 @@ class Posteriors {
     find_best();
     keep_best(count);
     exponentiate();
+    return count;
   }
 
   Index length() const { return kVectors ? kVectors * kLanes : mixture_.padded_features; }

@@ -2,6 +2,8 @@
 
 namespace fisherkit::FISHERKIT_LEVEL {
 
+constexpr Index kLine = 16;  // floats in a cache line
+
 Ranker::Ranker(const Mixture& mixture)
     : mixture_(mixture),
       terms_(mixture.padded_features * 2 * kLanes),
@@ -16,12 +18,7 @@ void Ranker::quantise(const float* descriptors, int vector) {
   const Index padded = mixture_.padded_features, n_quads = table.n_quads;
   float* const terms = terms_.data();
   for (Index first = 0; first < padded; first += kLanes) {
-    Floats block[kLanes];
-#pragma GCC unroll 16
-    for (int row = 0; row < kLanes; ++row) block[row] = load(descriptors + row * padded + first);
-    transpose(block);
-#pragma GCC unroll 16
-    for (int d = 0; d < kLanes; ++d) store(terms + (first + d) * 2 * kLanes, block[d]);
+    copy_transposed(descriptors + first, padded, terms + first * 2 * kLanes, 2 * kLanes);
   }
 
   Floats squares[2] = {}, dithered[2] = {}, largest{}, linear{}, quadratic{};
@@ -47,14 +44,15 @@ void Ranker::quantise(const float* descriptors, int vector) {
   Rows& rows = rows_[vector];
   rows.step = max(sqrt(max(squares[0], squares[1])) / table.longest,
                   max(sqrt(largest) / RankingTable::kLargest, splat(table.least_step)));
-  rows.dithered = dithered[0] + dithered[1];
+  const Floats gain = 1 / rows.step;
+  const Floats unused = 2 * table.longest * table.longest - (squares[0] + squares[1]) * gain * gain;
+  rows.excess = dithered[0] + dithered[1] + unused * table.rebate * rows.step;
   rows.shared = linear + quadratic;
   // Where the terms overflow this is NaN, and every Gaussian passes.
   rows.error = kFloatError * (abs(linear) + abs(quadratic)) + 0 * (squares[0] + squares[1]);
   rows.highest = splat(-INFINITY);
   rows.tile = Ints{};
 
-  const Floats gain = 1 / rows.step;
   uint32_t* const quads = &quads_[vector * kLanes];
   for (Index quad = 0; quad < n_quads; ++quad) {
     const auto byte = [&](int i) {
@@ -89,11 +87,11 @@ inline void Ranker::score_tile(int32_t first) {
 #pragma GCC unroll 2
   for (int v = 0; v < kVectors; ++v) {
     Rows& rows = rows_[v];
-    const Floats step = rows.step, dithered = rows.dithered;
+    const Floats step = rows.step, excess = rows.excess;
     Floats highest = rows.highest;
 #pragma GCC unroll 8
     for (int k = 0; k < kTile; ++k) {
-      const Floats product = to_floats(total(sums[k][v]) + gaussians[k].bias) * step - dithered;
+      const Floats product = to_floats(total(sums[k][v]) + gaussians[k].bias) * step - excess;
       const Floats bound = product * gaussians[k].scale + gaussians[k].offset;
       store(bounds + k * kBlock + v * kLanes, bound);
       highest = max(bound, highest);
@@ -103,12 +101,19 @@ inline void Ranker::score_tile(int32_t first) {
   }
 }
 
-void Ranker::rank(const float* descriptors, int32_t* favourites) {
+void Ranker::rank(const float* descriptors, const float* upcoming, int32_t* favourites) {
   const int32_t n_components = mixture_.n_components;
   for (int v = 0; v < kVectors; ++v) {
     quantise(descriptors + v * kLanes * mixture_.padded_features, v);
   }
-  for (int32_t first = 0; first < n_components; first += kTile) score_tile(first);
+  // The product leaves memory idle, so the next block is fetched meanwhile.
+  const Index size = kBlock * mixture_.n_features, share = size * kTile / n_components + kLine;
+  for (int32_t first = 0, fetched = 0; first < n_components; first += kTile) {
+    for (const Index end = std::min(fetched + share, size); fetched < end; fetched += kLine) {
+      __builtin_prefetch(upcoming + fetched, 0, 2);
+    }
+    score_tile(first);
+  }
   for (int row = 0; row < kBlock; ++row) {
     const Rows& rows = rows_[row / kLanes];
     const int32_t first = rows.tile[row % kLanes];

@@ -24,8 +24,8 @@ class Ranker {
   explicit Ranker(const Mixture& mixture);
 
   // Scores descriptors (kBlock, padded_features) against every Gaussian, and writes for each row
-  // the candidate of highest bound.
-  void rank(const float* descriptors, int32_t* favourites);
+  // the candidate of highest bound. `upcoming` (kBlock, features) will be needed next.
+  void rank(const float* descriptors, const float* upcoming, int32_t* favourites);
 
   // For the first `count` rows, the candidates whose log-density may be within `margin` of the
   // favourite's, which is in `scores` (kBlock). They come by Gaussian, and then by row.
@@ -35,10 +35,11 @@ class Ranker {
  private:
   // What is known of kLanes rows.
   struct Rows {
-    Floats step, dithered;  // the terms' step, and their product with the weights' dither
-    Floats shared, error;   // the part of the scores that all Gaussians share, and its error
-    Floats highest;         // of the bounds
-    Ints tile;              // the first Gaussian of the tile that has it
+    Floats step;           // of the rounded terms
+    Floats excess;         // of a product: the weights' dither, and the rebate on the bias
+    Floats shared, error;  // the part of the scores that all Gaussians share, and its error
+    Floats highest;        // of the bounds
+    Ints tile;             // the first Gaussian of the tile that has it
   };
 
   void quantise(const float* descriptors, int vector);

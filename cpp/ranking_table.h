@@ -41,6 +41,7 @@ struct RankingTable {
   Index n_quads;     // a quad holds the terms of two features
   float longest;     // the length allowed to the terms of the even features, and of the odd ones
   float least_step;  // under it, the terms' own errors in float32 would count
+  float rebate;      // off the bias, for each unit by which the terms' squared length falls short
   Buffer<Feature> features;
   Buffer<Gaussian> gaussians;  // padded to whole tiles
   Buffer<uint32_t> weights;    // (tiles, n_quads, Gaussians in a tile)

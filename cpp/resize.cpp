@@ -15,68 +15,94 @@ struct Filter {
     const double scale = double(size) / new_size, radius = std::max(scale, 1.0);
     taps = size == new_size ? 1 : std::min(size, Index(std::ceil(2 * radius)));
     weights.resize(new_size * taps);
+    const double slope = 1 / radius;
     for (Index i = 0; i < new_size; ++i) {
       const double centre = (i + 0.5) * scale - 0.5;
       first[i] = std::clamp(Index(std::floor(centre - radius)) + 1, Index(0), size - taps);
       const auto triangle = [&](Index t) {
-        return std::max(0.0, 1 - std::abs(first[i] + t - centre) / radius);
+        const double height = 1 - std::abs(first[i] + t - centre) * slope;
+        return height + std::abs(height);
       };
       double total = 0;
       for (Index t = 0; t < taps; ++t) total += triangle(t);
-      for (Index t = 0; t < taps; ++t) weights[i * taps + t] = gain * triangle(t) / total;
+      const double share = gain / total;
+      for (Index t = 0; t < taps; ++t) weights[i * taps + t] = share * triangle(t);
     }
   }
 };
 
-template <class Pixel>
+template <int kTaps, class Pixel>
 void blend_rows(const Pixel* __restrict rows, Index length, const float* weights, Index taps,
                 float* __restrict out) {
-  for (Index x = 0; x < length; ++x) out[x] = weights[0] * rows[x];
-  for (Index t = 1; t < taps; ++t) {
+  for (Index x = 0; x < length; ++x) {
+    float sum = weights[0] * rows[x];
+    for (Index t = 1; t < kTaps; ++t) sum += weights[t] * rows[t * length + x];
+    out[x] = sum;
+  }
+  for (Index t = std::max(kTaps, 1); t < taps; ++t) {
     for (Index x = 0; x < length; ++x) out[x] += weights[t] * rows[t * length + x];
+  }
+}
+
+// kLanes output rows at a time are transposed, so that the horizontal pass uses whole vectors too.
+// kTaps is the length of both filters where that is known when compiling, else 0.
+template <int kTaps, class Pixel>
+void filter(const Pixel* pixels, Index width, Index bands, const Filter& down, const Filter& across,
+            float* planes) {
+  const Index new_height = down.first.size(), new_width = across.first.size();
+  const Index length = width * bands, padded = round_up(length, kLanes);
+  const Index taps = kTaps ? kTaps : across.taps;
+  Buffer<float> room(2 * kLanes * padded);
+  float *const rows = room.data(), *const columns = rows + kLanes * padded;
+  const Index* const first = across.first.data();
+  const float* const weights = across.weights.data();
+  for (Index top = 0; top < new_height; top += kLanes) {
+    const Index n_rows = std::min<Index>(kLanes, new_height - top);
+    for (Index r = 0; r < n_rows; ++r) {
+      blend_rows<kTaps>(pixels + down.first[top + r] * length, length,
+                        &down.weights[(top + r) * down.taps], down.taps, rows + r * padded);
+    }
+    for (Index x = 0; x < padded; x += kLanes) {
+      copy_transposed(rows + x, padded, columns + x * kLanes, kLanes);
+    }
+    for (Index band = 0; band < bands; ++band) {
+      float* const out = planes + (band * new_height + top) * new_width;
+      for (Index next = 0; next < new_width; next += kLanes) {
+        // The last vector overlaps the one before, so that it too is whole.
+        const Index left = std::max<Index>(std::min(next, new_width - kLanes), 0);
+        float block[kLanes * kLanes];
+        for (Index c = 0; c < kLanes; ++c) {
+          const Index x = std::min(left + c, new_width - 1);
+          const float* column = columns + (first[x] * bands + band) * kLanes;
+          Floats sum = weights[x * taps] * load(column);
+          for (Index t = 1; t < taps; ++t) {
+            sum += weights[x * taps + t] * load(column + t * bands * kLanes);
+          }
+          store(block + c * kLanes, sum);
+        }
+        if (n_rows == kLanes && new_width >= kLanes) {
+          copy_transposed(block, kLanes, out + left, new_width);
+          continue;
+        }
+        copy_transposed(block, kLanes, block, kLanes);
+        for (Index r = 0; r < n_rows; ++r) {
+          store_first(out + r * new_width + left, load(block + r * kLanes), new_width - left);
+        }
+      }
+    }
   }
 }
 
 }  // namespace
 
-// kLanes output rows at a time are transposed, so that the horizontal pass uses whole vectors too.
 template <class Pixel>
 void resize(const Pixel* pixels, Index height, Index width, Index bands, Index new_height,
             Index new_width, float gain, float* planes) {
   const Filter down(height, new_height, gain), across(width, new_width, 1);
-  const Index length = width * bands, padded = round_up(length, kLanes);
-  Buffer<float> rows(kLanes * padded), columns(padded * kLanes);
-  for (Index top = 0; top < new_height; top += kLanes) {
-    const Index n_rows = std::min<Index>(kLanes, new_height - top);
-    for (Index r = 0; r < n_rows; ++r) {
-      blend_rows(pixels + down.first[top + r] * length, length,
-                 &down.weights[(top + r) * down.taps], down.taps, &rows[r * padded]);
-    }
-    Floats block[kLanes];
-    for (Index x = 0; x < padded; x += kLanes) {
-      for (int r = 0; r < kLanes; ++r) block[r] = load(&rows[r * padded + x]);
-      transpose(block);
-      for (int c = 0; c < kLanes; ++c) store(&columns[(x + c) * kLanes], block[c]);
-    }
-    for (Index band = 0; band < bands; ++band) {
-      for (Index left = 0; left < new_width; left += kLanes) {
-        for (int c = 0; c < kLanes; ++c) {
-          const Index x = std::min(left + c, new_width - 1);
-          const float* column = &columns[(across.first[x] * bands + band) * kLanes];
-          Floats sum{};
-          for (Index t = 0; t < across.taps; ++t) {
-            sum += across.weights[x * across.taps + t] * load(column + t * bands * kLanes);
-          }
-          block[c] = sum;
-        }
-        transpose(block);
-        float* out = planes + (band * new_height + top) * new_width + left;
-        for (Index r = 0; r < n_rows; ++r) {
-          store_first(out + r * new_width, block[r], new_width - left);
-        }
-      }
-    }
-  }
+  // One tap keeps the size, and three shrink it by up to 1.5, as the pyramid does.
+  const Index taps = down.taps == across.taps ? down.taps : 0;
+  const auto kernel = taps == 1 ? filter<1, Pixel> : taps == 3 ? filter<3, Pixel> : filter<0, Pixel>;
+  kernel(pixels, width, bands, down, across, planes);
 }
 
 template void resize(const uint8_t*, Index, Index, Index, Index, Index, float, float*);

@@ -8,17 +8,30 @@ namespace {
 constexpr float kClip = 0.2f, kTiny = 1e-30f;
 constexpr int kVectors = kSiftLength / kLanes;
 
-// The angle of (x, y) in eighths of a turn, from 0 to 8.
-Floats eighth_turns(Floats x, Floats y) {
-  const Floats ratio = min(abs(x), abs(y)) / (max(abs(x), abs(y)) + kTiny), square = ratio * ratio;
-  Floats series = splat(0.0208351f);  // arctangent on [0, 1], to 1e-5
+// The angle of a slope from 0 to 1, in eighths of a turn, to 1e-5.
+inline Floats eighth_turns(Floats slope) {
+  constexpr float kScale = 4 / M_PI;
+  const Floats square = slope * slope;
+  Floats series = splat(kScale * 0.0208351f);
   for (float coefficient : {-0.0851330f, 0.1801410f, -0.3302995f, 0.9998660f}) {
-    series = series * square + coefficient;
+    series = series * square + kScale * coefficient;
   }
-  Floats angle = series * ratio * float(4 / M_PI);
-  angle = abs(y) > abs(x) ? 2 - angle : angle;
-  angle = x < 0 ? 4 - angle : angle;
-  return y < 0 ? 8 - angle : angle;
+  return min(series * slope, splat(1));
+}
+
+// A gradient lies between an axis and a diagonal, which share its magnitude. Orientations o and
+// o + 4 are opposite, so one signed value holds both.
+constexpr int kAxes = kOrientations / 2;
+
+inline void share_gradient(Floats dx, Floats dy, float* axes) {
+  const Floats across = abs(dx), down = abs(dy), magnitude = sqrt(dx * dx + dy * dy);
+  const Floats diagonal = magnitude * eighth_turns(min(across, down) / (max(across, down) + kTiny));
+  const Floats straight = magnitude - diagonal;
+  const Ints is_steep = down > across, is_falling = ((Ints)dx ^ (Ints)dy) >> 31;
+  store(axes, (Ints)with_sign(straight, dx) & ~is_steep);
+  store(axes + kLanes, (Ints)with_sign(diagonal, dy) & ~is_falling);
+  store(axes + 2 * kLanes, (Ints)with_sign(straight, dy) & is_steep);
+  store(axes + 3 * kLanes, (Ints)with_sign(diagonal, dy) & is_falling);
 }
 
 // The 2·radius − 1 weights of a triangular filter.
@@ -41,10 +54,12 @@ class CellHistograms {
         over_rows_(triangle(grid.pitch())),
         over_lines_(triangle(grid.cell / grid.pitch())),
         across_(triangle(grid.cell)),
-        gradients_(over_rows_.size(), 2 * padded_),
+        gradients_(over_rows_.size(), kAxes * padded_),
         lines_(over_lines_.size(), round_up(columns_, kTogether) * kOrientations),
         rows_(over_rows_.size()),
         lines_in_use_(over_lines_.size()),
+        dx_(padded_),
+        dy_(padded_),
         pixels_((padded_ + 2 * grid.cell + kTogether * grid.pitch()) * kOrientations) {}
 
   // With `root`, their square roots.
@@ -66,23 +81,20 @@ class CellHistograms {
  private:
   static constexpr int kTogether = 8;  // cells whose sums do not wait for each other
 
-  // Angles, then magnitudes, from central differences that are one-sided at the borders.
-  void fill_gradients(Index y, float* __restrict out) const {
+  // (vectors, kAxes, kLanes), from central differences that are one-sided at the borders.
+  void fill_gradients(Index y, float* out) {
     const Index width = grid_.width, padded = padded_;
     const Index above = std::max<Index>(y - 1, 0), below = std::min(y + 1, grid_.height - 1);
     const float *row = grey_ + y * width, *up = grey_ + above * width,
                 *down = grey_ + below * width;
     const float per_row = 1.0f / (below - above);
-    float *dx = out, *dy = out + padded;
+    float *__restrict dx = dx_.data(), *__restrict dy = dy_.data();
     for (Index x = 0; x < width; ++x) dy[x] = per_row * (down[x] - up[x]);
     for (Index x = 1; x < width - 1; ++x) dx[x] = 0.5f * (row[x + 1] - row[x - 1]);
     dx[0] = row[1] - row[0];
     dx[width - 1] = row[width - 1] - row[width - 2];
-    for (Index x = width; x < padded; ++x) dx[x] = dy[x] = 0;
     for (Index x = 0; x < padded; x += kLanes) {
-      const Floats along = load(dx + x), downward = load(dy + x);
-      store(dx + x, eighth_turns(along, downward));
-      store(dy + x, sqrt(along * along + downward * downward));
+      share_gradient(load(dx + x), load(dy + x), out + x * kAxes);
     }
   }
 
@@ -93,28 +105,30 @@ class CellHistograms {
       rows_[t] = gradients_.get(std::clamp<Index>(top + t, 0, grid_.height - 1),
                                 [&](Index y, float* row) { fill_gradients(y, row); });
     }
-    share_between_orientations();
+    filter_down();
     filter_across(out);
   }
 
   // Fills pixels_ from rows_, with a cell's width of replicated border on each side.
-  void share_between_orientations() {
+  void filter_down() {
     const Index taps = rows_.size(), padded = padded_;
     const float *const *rows = rows_.data(), *weights = over_rows_.data();
     float* pixels = &pixels_[grid_.cell * kOrientations];
     for (Index x = 0; x < padded; x += kLanes) {
-      Floats bins[kOrientations] = {};
-      for (Index t = 0; t < taps; ++t) {
-        const Floats angle = load(rows[t] + x), magnitude = weights[t] * load(rows[t] + padded + x);
-        const Ints bin = truncate(angle);
-        const Floats upper = (angle - to_floats(bin)) * magnitude, lower = magnitude - upper;
-        const Ints even = (bin + 1) & 6, odd = bin & 6;  // the bins are even and odd + 1
-        const Floats to_even = even == odd ? lower : upper, to_odd = even == odd ? upper : lower;
+      Floats sizes[kAxes] = {}, sums[kAxes] = {}, bins[kOrientations];
+      Index t = 0;
+      do {
 #pragma GCC unroll 4
-        for (int o = 0; o < kOrientations; o += 2) {
-          bins[o] += even == o ? to_even : 0;
-          bins[o + 1] += odd == o ? to_odd : 0;
+        for (int axis = 0; axis < kAxes; ++axis) {
+          const Floats value = load(rows[t] + x * kAxes + axis * kLanes);
+          sizes[axis] += weights[t] * abs(value);
+          sums[axis] += weights[t] * value;
         }
+      } while (++t < taps);
+#pragma GCC unroll 4
+      for (int axis = 0; axis < kAxes; ++axis) {
+        bins[axis] = 0.5f * abs(sizes[axis] + sums[axis]);
+        bins[axis + kAxes] = 0.5f * abs(sizes[axis] - sums[axis]);
       }
       store_interleaved(bins, pixels + x * kOrientations);
     }
@@ -149,7 +163,7 @@ class CellHistograms {
   const std::vector<float> over_rows_, over_lines_, across_;
   RecentRows gradients_, lines_;
   std::vector<const float*> rows_, lines_in_use_;
-  Buffer<float> pixels_;
+  Buffer<float> dx_, dy_, pixels_;
 };
 
 // The flat window: each cell is weighted by the mean over it of a Gaussian two cells wide.

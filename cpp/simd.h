@@ -63,6 +63,11 @@ inline Floats max(Floats a, Floats b) { return a > b ? a : b; }
 inline Floats min(Floats a, Floats b) { return a < b ? a : b; }
 inline Floats abs(Floats values) { return (Floats)((Ints)values & 0x7fffffff); }
 
+// For `sizes` that are not negative.
+inline Floats with_sign(Floats sizes, Floats signs) {
+  return (Floats)((Ints)sizes | ((Ints)signs & INT32_MIN));
+}
+
 inline Ints lane_indices() {
   Ints indices{};
   for (int lane = 0; lane < kLanes; ++lane) indices[lane] = lane;
@@ -155,7 +160,7 @@ inline Floats sum_each(const Floats* rows) {
 
 // Transposes kLanes rows in place.
 template <int Size = kLanes / 2>
-inline void transpose(Floats* rows) {
+[[gnu::always_inline]] inline void transpose(Floats* rows) {
 #pragma GCC unroll 16
   for (int row = 0; row < kLanes; ++row) {
     if (row & Size) continue;
@@ -164,6 +169,16 @@ inline void transpose(Floats* rows) {
     rows[row + Size] = shuffle<PairGroups<Size, true>>(a, b);
   }
   if constexpr (Size > 1) transpose<Size / 2>(rows);
+}
+
+// A square of kLanes rows, which lie a stride apart. The target may be the source.
+inline void copy_transposed(const float* source, Index stride, float* target, Index target_stride) {
+  Floats rows[kLanes];
+#pragma GCC unroll 16
+  for (int row = 0; row < kLanes; ++row) rows[row] = load(source + row * stride);
+  transpose(rows);
+#pragma GCC unroll 16
+  for (int row = 0; row < kLanes; ++row) store(target + row * target_stride, rows[row]);
 }
 
 // Lanes of a and b in turn, from their first halves or their second ones.

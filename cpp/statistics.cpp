@@ -20,8 +20,7 @@ double accumulate_statistics(const Mixture& mixture, const float* descriptors, I
     const float* const gaussians = mixture.gaussians.data();
     float* const all_sums = sums.data();
     for (Index first = 0; first < n; first += Ranker::kBlock) {
-      const Index count = std::min(Ranker::kBlock, n - first);
-      posteriors.compute(descriptors + first * n_features, count);
+      const Index count = posteriors.compute(descriptors + first * n_features, n - first);
       float gains[Ranker::kBlock];
       Index first_slots[Ranker::kBlock];
       for (Index row = 0; row < count; ++row) {
@@ -66,8 +65,7 @@ SparsePosteriors sparse_posteriors(const Mixture& mixture, const float* descript
   result.starts.resize(n + 1);
   Posteriors<0> posteriors(mixture, threshold);
   for (Index first = 0; first < n; first += Ranker::kBlock) {
-    const Index count = std::min(Ranker::kBlock, n - first);
-    posteriors.compute(descriptors + first * mixture.n_features, count);
+    const Index count = posteriors.compute(descriptors + first * mixture.n_features, n - first);
     const int32_t* const candidates = posteriors.candidates();
     int64_t *const starts = &result.starts[first], next[Ranker::kBlock];
     for (Index j = 0; j < posteriors.size(); ++j) ++starts[Candidate{candidates[j]}.row() + 1];

@@ -1,6 +1,7 @@
 """The compiled kernels, built once for each instruction set. `native` is the one in use.
 
-The environment variable FISHERKIT_SIMD forces one: baseline, avx2 or avx512.
+The environment variable FISHERKIT_SIMD forces one: baseline, avx2, avxvnni or avx512 on x86, and
+baseline or dotprod on ARM.
 """
 
 import os

@@ -12,9 +12,15 @@ def dense_sift(
     root: bool,
     projection: FloatArray | None,
     out: FloatArray,
+    chosen: IntArray | None = None,
 ) -> None: ...
 def colour_statistics(
-    planes: FloatArray, step: int, cell: int, projection: FloatArray | None, out: FloatArray
+    planes: FloatArray,
+    step: int,
+    cell: int,
+    projection: FloatArray | None,
+    out: FloatArray,
+    chosen: IntArray | None = None,
 ) -> None: ...
 
 class Mixture:
@@ -32,6 +38,12 @@ class Mixture:
         self, descriptors: FloatArray, threshold: float
     ) -> tuple[IntArray, IntArray, FloatArray]: ...
 
+def fisher_gradients(
+    weights: FloatArray, counts: FloatArray, moments: FloatArray, out: FloatArray
+) -> None: ...
+def root_and_normalise(
+    vectors: FloatArray, n_blocks: int, softening: float, out: FloatArray
+) -> None: ...
 def sweep_dual(
     gram: FloatArray,
     shifts: FloatArray,

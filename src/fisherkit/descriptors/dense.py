@@ -1,7 +1,10 @@
 """Dense SIFT and local colour statistics, with their projection fused into the kernels."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
+from operator import call
 
 import numpy as np
 
@@ -10,8 +13,12 @@ from fisherkit.arrays import FloatArray
 from fisherkit.descriptors.grid import CELLS_PER_SIDE, MOST_PATCHES, PatchGrid, Strip
 from fisherkit.descriptors.patches import Patches
 from fisherkit.descriptors.scenes import Scene
+from fisherkit.runtime.context import current
+from fisherkit.runtime.executors import thread_map
+from fisherkit.runtime.threads import in_worker_thread
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+_LEAST_SHARE = 2048  # patches that are worth a thread
 
 
 @dataclass(frozen=True)
@@ -24,7 +31,8 @@ class GridDescriptor:
         """The number of values in a descriptor, before any projection."""
         raise NotImplementedError
 
-    def _fill(self, planes: FloatArray, affine: FloatArray | None, out: FloatArray) -> None:
+    def _kernel(self, planes: FloatArray) -> Callable[..., None]:
+        """The function of (affine, out, chosen patches or None) that describes a strip."""
         raise NotImplementedError
 
     def describe(self, scene: Scene, affine: FloatArray | None = None) -> Iterator[Patches]:
@@ -33,13 +41,43 @@ class GridDescriptor:
         for strips in _chunks(scene.strips(self.grid)):
             positions = np.concatenate([strip.positions for strip in strips])
             descriptors = np.empty((len(positions), width), np.float32)
-            start = 0
-            for strip in strips:
-                self._fill(strip.planes, affine, descriptors[start : start + len(strip.positions)])
-                start += len(strip.positions)
+            list(thread_map(call, list(self._calls(strips, affine, descriptors))))
             masks = [strip.usable for strip in strips if strip.usable is not None]
             grids = tuple(strip.shape for strip in strips)
             yield Patches(descriptors, positions, grids, np.concatenate(masks) if masks else None)
+
+    def draw(self, scene: Scene, count: int, rng: np.random.Generator) -> Patches:
+        """At most `count` usable patches in random order, without describing the others."""
+        strips = scene.strips(self.grid)
+        usable = [
+            np.arange(len(strip.positions)) if strip.usable is None else strip.usable.nonzero()[0]
+            for strip in strips
+        ]
+        priorities = [rng.random(len(each)) for each in usable]
+        every = np.concatenate(priorities)
+        limit = np.partition(every, count)[count] if len(every) > count else 1.0
+        descriptors, positions = [], []
+        for strip, patches, priority in zip(strips, usable, priorities, strict=True):
+            chosen = patches[priority < limit]
+            descriptors.append(np.empty((len(chosen), self.length(len(strip.planes))), np.float32))
+            self._kernel(strip.planes)(None, descriptors[-1], chosen)
+            positions.append(strip.positions[chosen])
+        order = np.argsort(every[every < limit])
+        return Patches(np.concatenate(descriptors)[order], np.concatenate(positions)[order])
+
+    def _calls(
+        self, strips: list[Strip], affine: FloatArray | None, out: FloatArray
+    ) -> Iterator[Callable[[], None]]:
+        """What fills `out`, in a share for each free thread. Shares change no patch."""
+        n_threads = 1 if in_worker_thread() else current().jobs
+        share = max(_LEAST_SHARE, math.ceil(len(out) / n_threads))
+        for strip in strips:
+            kernel, n = self._kernel(strip.planes), len(strip.positions)
+            for start in range(0, n, share):
+                stop = min(start + share, n)
+                chosen = None if n <= share else np.arange(start, stop)
+                yield partial(kernel, affine, out[start:stop], chosen)
+            out = out[n:]
 
 
 @dataclass(frozen=True)
@@ -54,9 +92,9 @@ class DenseSift(GridDescriptor):
     def length(self, n_bands: int) -> int:
         return CELLS_PER_SIDE**2 * 8
 
-    def _fill(self, planes: FloatArray, affine: FloatArray | None, out: FloatArray) -> None:
-        grid = self.grid
-        native.dense_sift(grey(planes), grid.step, grid.cell, self.min_contrast, True, affine, out)
+    def _kernel(self, planes: FloatArray) -> Callable[..., None]:
+        step, cell = self.grid.step, self.grid.cell
+        return partial(native.dense_sift, grey(planes), step, cell, self.min_contrast, True)
 
 
 @dataclass(frozen=True)
@@ -66,8 +104,8 @@ class ColourStatistics(GridDescriptor):
     def length(self, n_bands: int) -> int:
         return CELLS_PER_SIDE**2 * 2 * n_bands
 
-    def _fill(self, planes: FloatArray, affine: FloatArray | None, out: FloatArray) -> None:
-        native.colour_statistics(planes, self.grid.step, self.grid.cell, affine, out)
+    def _kernel(self, planes: FloatArray) -> Callable[..., None]:
+        return partial(native.colour_statistics, planes, self.grid.step, self.grid.cell)
 
 
 def grey_weights(n_bands: int) -> FloatArray:

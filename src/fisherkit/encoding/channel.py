@@ -10,20 +10,23 @@ import numpy as np
 
 from fisherkit.arrays import FloatArray
 from fisherkit.base import Estimator
+from fisherkit.descriptors.dense import GridDescriptor
 from fisherkit.descriptors.patches import Descriptor, OwnDescriptors, Patches
 from fisherkit.descriptors.scenes import Scene, SceneSource
 from fisherkit.encoding import pyramid
 from fisherkit.encoding.em import fit_mixture
 from fisherkit.encoding.fisher import fisher_gradients, signed_sqrt_l2
-from fisherkit.encoding.mixture import Mixture, Statistics
+from fisherkit.encoding.mixture import Assignment, Mixture, Statistics
 from fisherkit.encoding.projection import Projection
 from fisherkit.encoding.strays import describe_stray, usual_rows
 from fisherkit.errors import InputError, UnreadableSampleError
 from fisherkit.forking import cached_property
+from fisherkit.runtime.executors import thread_map
 from fisherkit.runtime.progress import notice_once
 
 _ROWS_FOR_PROJECTION = 100_000
 _LEAST_ROWS_PER_COMPONENT = 8
+_MOST_ROWS_PER_PIECE = 1 << 14  # an image of the default size is one piece
 _AMPLE_SAMPLES, _PULL, _MOST_PULL = 300, 1.5, 0.4
 
 
@@ -65,6 +68,8 @@ class FisherChannel(Estimator):
         position: Whether x, y and the log scale are appended to each descriptor.
         n_descriptors: How many descriptors the PCA and the mixture are fitted on.
         intra_normalise: Whether each Gaussian's blocks are evened out after the signed root.
+        threshold: With soft assignment, a posterior under this share of the best one is dropped.
+            None is 1e-4, or 1e-6 among fewer than 1,000 descriptors.
 
     Attributes:
         projection_: The `Projection`, or None.
@@ -85,6 +90,7 @@ class FisherChannel(Estimator):
         n_descriptors: int = 256_000,
         random_state: int = 0,
         intra_normalise: bool = False,
+        threshold: float | None = None,
     ) -> None:
         self.name = name
         self.descriptor = descriptor
@@ -96,6 +102,7 @@ class FisherChannel(Estimator):
         self.n_descriptors = n_descriptors
         self.random_state = random_state
         self.intra_normalise = intra_normalise
+        self.threshold = threshold
 
     def fit(self, source: SceneSource) -> Self:
         """Learn the PCA and the mixture from equally many descriptors of each sample."""
@@ -134,6 +141,11 @@ class FisherChannel(Estimator):
         dimensions = min(filter(None, (self.dimensions, n_values))) + 3 * self.position
         return 2 * self.n_components * dimensions * (1 + pyramid.N_REGIONS * self.pyramid)
 
+    def thresholded(self, assignment: str | None = None) -> Assignment:
+        """What to ask a mixture for: the channel's assignment, or another, with its threshold."""
+        assignment = assignment or self.assignment
+        return assignment if assignment == "hard" or self.threshold is None else self.threshold
+
     def keeping(self, blocks: Collection[str]) -> Self:
         kept = copy.copy(self)
         kept.pyramid = self.pyramid and f"{self.name}/pyramid" in blocks
@@ -150,12 +162,15 @@ class FisherChannel(Estimator):
         """The scene's descriptors as the mixture sees them: projected, with position appended."""
         for patches in self.descriptor.describe(scene, self.affine):
             if self.position:
-                patches.descriptors[:, -3:] = patches.positions
+                assert patches.positions is not None
+                for axis in (-3, -2, -1):  # NumPy is slow along rows of three
+                    patches.descriptors[:, axis] = patches.positions[:, axis]
             yield patches
 
     def statistics(self, chunks: Iterator[Patches] | Sequence[Patches]) -> Statistics:
         """The sums over a scene's usable patches: for each tile if there is a pyramid."""
-        return reduce(Statistics.plus, (self._chunk_statistics(each.masked()) for each in chunks))
+        pieces = (piece for each in chunks for piece in _pieces(each.masked()))
+        return reduce(Statistics.plus, thread_map(self._piece_statistics, pieces))
 
     def vector(self, statistics: Statistics) -> FloatArray:
         """The normalised blocks, joined."""
@@ -180,13 +195,13 @@ class FisherChannel(Estimator):
             return None
         return self.projection_.affine(3 if self.position else 0)
 
-    def _chunk_statistics(self, patches: Patches) -> Statistics:
+    def _piece_statistics(self, patches: Patches) -> Statistics:
         if not self.pyramid:
-            return self.mixture_.statistics(patches.descriptors, self.assignment)
+            return self.mixture_.statistics(patches.descriptors, self.thresholded())
         assert patches.positions is not None
         tiles = pyramid.tiles_of(patches.positions)
         return self.mixture_.statistics(
-            patches.descriptors, self.assignment, regions=tiles, n_regions=pyramid.N_TILES
+            patches.descriptors, self.thresholded(), regions=tiles, n_regions=pyramid.N_TILES
         )
 
 
@@ -238,6 +253,16 @@ def _take(patches: Patches, rows: Any) -> Patches:
     return Patches(patches.descriptors[rows], positions)
 
 
+def _pieces(patches: Patches) -> Iterator[Patches]:
+    """Parts for threads, of equal size so that none counts as few descriptors unless all do."""
+    n = len(patches.descriptors)
+    count = max(1, math.ceil(n / _MOST_ROWS_PER_PIECE))
+    return (_take(patches, slice(n * i // count, n * (i + 1) // count)) for i in range(count))
+
+
 def _draw_patches(job: tuple[Descriptor, int, int], scene: Scene) -> Patches:
     descriptor, count, seed = job
-    return draw_patches(descriptor.describe(scene), count, np.random.default_rng([seed, scene.row]))
+    rng = np.random.default_rng([seed, scene.row])
+    if isinstance(descriptor, GridDescriptor):
+        return descriptor.draw(scene, count, rng)
+    return draw_patches(descriptor.describe(scene), count, rng)

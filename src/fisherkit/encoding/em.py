@@ -114,16 +114,23 @@ def _standardised(
 
 
 def _seed_means(data: FloatArray, n_components: int, rng: np.random.Generator) -> FloatArray:
-    from sklearn.cluster import kmeans_plusplus
-
-    sample = data[: max(2000, _SEEDING_ROWS_PER_COMPONENT * n_components)]
+    """k-means++: each mean is a row, drawn by its squared distance from the means so far."""
+    sample = data[: max(2000, _SEEDING_ROWS_PER_COMPONENT * n_components)].astype(np.float64)
     # Trying several candidates matters when there are few clusters, and is slow with many.
-    trials = None if n_components <= 64 else 1
-    seed = int(rng.integers(2**31))
-    means, _ = kmeans_plusplus(
-        sample.astype(np.float64), n_components, n_local_trials=trials, random_state=seed
-    )
-    return means
+    trials = 2 + int(np.log(n_components)) if n_components <= 64 else 1
+    draws = np.random.RandomState(int(rng.integers(2**31)))
+    squares = np.einsum("nd,nd->n", sample, sample)
+    nearest, chosen = np.full(len(sample), np.inf), []
+    rows = (draws.random(1) * len(sample)).astype(int)
+    for _ in range(n_components):
+        distances = squares[rows, None] - 2 * sample[rows] @ sample.T + squares
+        distances = np.clip(distances, 0, nearest)
+        best = distances.sum(axis=1).argmin()
+        nearest = distances[best]
+        chosen.append(rows[best])
+        totals = np.cumsum(nearest)
+        rows = np.searchsorted(totals, draws.random(trials) * totals[-1])
+    return sample[chosen]
 
 
 def _spherical(means: FloatArray) -> Mixture:

@@ -14,6 +14,10 @@ from fisherkit.forking import cached_property
 THRESHOLDS = {"soft": 1e-4, "hard": 1.0}
 # Few descriptors cannot average out what is dropped, and cost little to treat exactly.
 FEW_DESCRIPTORS, FINE_THRESHOLD = 1000, 1e-6
+
+# "soft" or "hard" as above, or the threshold itself for any number of descriptors.
+Assignment = str | float
+
 _BLOCK_ROWS = 1 << 16  # the kernel sums in float32
 _LEAST_LIKELIHOOD = -1e30  # under it, the sums of squared residuals may overflow
 
@@ -56,7 +60,7 @@ class Mixture:
     def statistics(
         self,
         descriptors: FloatArray,
-        assignment: str = "soft",
+        assignment: Assignment = "soft",
         weights: FloatArray | None = None,
         regions: IntArray | None = None,
         n_regions: int = 1,
@@ -85,7 +89,7 @@ class Mixture:
             raise InputError("Some descriptors lie too far from the mixture for float32.")
         return total
 
-    def posteriors(self, descriptors: FloatArray, assignment: str = "soft") -> Posteriors:
+    def posteriors(self, descriptors: FloatArray, assignment: Assignment = "soft") -> Posteriors:
         """The posteriors that `statistics` uses for these descriptors (n, D)."""
         threshold = _threshold(assignment, len(descriptors))
         return Posteriors(*self._kernel.posteriors(self._in_kernel_frame(descriptors), threshold))
@@ -115,6 +119,8 @@ class Mixture:
         return type(self), (self.weights, self.means, self.variances)
 
 
-def _threshold(assignment: str, n_descriptors: int) -> float:
+def _threshold(assignment: Assignment, n_descriptors: int) -> float:
+    if not isinstance(assignment, str):
+        return assignment
     is_few = assignment == "soft" and n_descriptors < FEW_DESCRIPTORS
     return FINE_THRESHOLD if is_few else THRESHOLDS[assignment]

@@ -6,6 +6,7 @@ import numpy as np
 
 from fisherkit.arrays import FloatArray
 from fisherkit.errors import InputError
+from fisherkit.runtime.executors import thread_map
 
 _BLOCK_ROWS = 8192
 _NOISE_FLOOR = 1e-12  # of the largest variance
@@ -42,12 +43,15 @@ class Projection:
         else:
             weights = weights / weights.sum()
             mean = np.einsum("n,nd->d", weights, descriptors)
-        scatter = np.zeros((len(mean), len(mean)))
-        for start in range(0, len(descriptors), _BLOCK_ROWS):
+
+        def scatter_of(start: int) -> FloatArray:
             centred = descriptors[start : start + _BLOCK_ROWS] - mean
             if weights is not None:
                 centred *= np.sqrt(weights[start : start + _BLOCK_ROWS, None])
-            scatter += centred.T @ centred
+            return centred.T @ centred
+
+        scatters = thread_map(scatter_of, range(0, len(descriptors), _BLOCK_ROWS))
+        scatter = sum(scatters, np.zeros((len(mean), len(mean))))
         variances, directions = np.linalg.eigh(scatter)
         # A mixture would take the rounding noise along an empty direction for a signal.
         directions *= variances > _NOISE_FLOOR * variances[-1]
@@ -57,13 +61,20 @@ class Projection:
     def transform(self, descriptors: FloatArray) -> FloatArray:
         """(n, D) to (n, m), in the input's precision."""
         out = np.empty((len(descriptors), self.components.shape[1]), descriptors.dtype)
-        for start in range(0, len(descriptors), _BLOCK_ROWS):
+        mean, components = self.mean.astype(out.dtype), self.components.astype(out.dtype)
+        rounding = ((mean - self.mean) @ self.components).astype(out.dtype)
+
+        def fill(start: int) -> None:
             block = slice(start, start + _BLOCK_ROWS)
-            centred = (descriptors[block] - self.mean).astype(out.dtype, copy=False)
-            np.matmul(centred, self.components.astype(out.dtype), out=out[block])
+            np.matmul(descriptors[block] - mean, components, out=out[block])
+            out[block] += rounding
+
+        list(thread_map(fill, range(0, len(descriptors), _BLOCK_ROWS)))
         return out
 
     def affine(self, spare_columns: int = 0) -> FloatArray:
         """(D + 1, m + spare_columns): the components over the offset, then columns of zeros."""
-        matrix = np.vstack([self.components, -self.mean @ self.components])
-        return np.pad(matrix, ((0, 0), (0, spare_columns)))
+        length, width = self.components.shape
+        matrix = np.zeros((length + 1, width + spare_columns))
+        matrix[:-1, :width], matrix[-1, :width] = self.components, -self.mean @ self.components
+        return matrix

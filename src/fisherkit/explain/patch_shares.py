@@ -14,7 +14,7 @@ from fisherkit.descriptors.patches import Patches
 from fisherkit.descriptors.scenes import Scene
 from fisherkit.encoding import pyramid
 from fisherkit.encoding.channel import Channel, FisherChannel
-from fisherkit.encoding.mixture import Mixture, Statistics
+from fisherkit.encoding.mixture import Assignment, Mixture, Statistics
 from fisherkit.fishnet.channel import FishnetChannel
 from fisherkit.linalg.rows import spans
 from fisherkit.runtime.executors import thread_map
@@ -75,7 +75,7 @@ def fisher_shares(
     # Twice over the patches, since those of a large picture do not fit in memory together.
     sums = (
         [
-            _tile_statistics(m, each.patches, first.assignment)
+            _tile_statistics(m, each.patches, first.thresholded())
             for m, each in zip(mixtures, layers, strict=True)
         ]
         for layers in _layers_of_chunks(channel, first, scene)
@@ -90,7 +90,7 @@ def fisher_shares(
         for name, own in on_terms.items():
             depth = layout[name][0]
             usable = layers[depth].patches.masked()
-            values = _weighted_terms(mixtures[depth], usable, first.assignment, own)
+            values = _weighted_terms(mixtures[depth], usable, first.thresholded(), own)
             yield Shares(name, values, layers[depth].boxes())
 
 
@@ -144,7 +144,7 @@ def _tiles(patches: Patches) -> IntArray:
     return pyramid.tiles_of(patches.positions)
 
 
-def _tile_statistics(mixture: Mixture, patches: Patches, assignment: str) -> Statistics:
+def _tile_statistics(mixture: Mixture, patches: Patches, assignment: Assignment) -> Statistics:
     usable = patches.masked()
     return mixture.statistics(usable.descriptors, assignment, None, _tiles(usable), pyramid.N_TILES)
 
@@ -173,7 +173,7 @@ def _term_weights(
 
 
 def _weighted_terms(
-    mixture: Mixture, patches: Patches, assignment: str, weights: _TermWeights
+    mixture: Mixture, patches: Patches, assignment: Assignment, weights: _TermWeights
 ) -> FloatArray:
     starts, components, posteriors = mixture.posteriors(patches.descriptors, assignment)
     rows = np.repeat(np.arange(len(patches.descriptors)), np.diff(starts))

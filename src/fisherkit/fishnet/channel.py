@@ -147,7 +147,9 @@ class FishnetChannel(Estimator):
             sums = [self.first.statistics([patches])]
             for layer, mixture in zip(self.layers_, self.mixtures_, strict=True):
                 patches = layer.transform(patches, scene.fold)
-                sums.append(mixture.statistics(patches.masked().descriptors, self.first.assignment))
+                sums.append(
+                    mixture.statistics(patches.masked().descriptors, self.first.thresholded())
+                )
             totals = list(map(Statistics.plus, totals, sums)) if totals else sums
         upper = map(self._normalised, self.mixtures_, totals[1:])
         return np.concatenate([self.first.vector(totals[0]), *upper])
@@ -195,7 +197,13 @@ class FishnetChannel(Estimator):
         weights = _POSITION_WEIGHTS if self.first.position else (0.0, 0.0, 0.0)
         windows = tuple(self.windows)
         return FisherLayer(
-            mixture, self.assignment, blocks, windows, self.stride, self.shared_root, weights
+            mixture,
+            self.first.thresholded(self.assignment),
+            blocks,
+            windows,
+            self.stride,
+            self.shared_root,
+            weights,
         )
 
     def _fit_output(self, layer: FisherLayer, draw: Callable) -> tuple[Projection, Mixture]:
@@ -238,7 +246,8 @@ class FishnetChannel(Estimator):
 def _top_vector(fishnet: FishnetChannel, scene: Scene) -> FloatArray:
     mixture, chunks = fishnet._top_mixture, fishnet._top_features(scene)
     sums = (
-        mixture.statistics(each.masked().descriptors, fishnet.first.assignment) for each in chunks
+        mixture.statistics(each.masked().descriptors, fishnet.first.thresholded())
+        for each in chunks
     )
     counts, moments, _ = reduce(Statistics.plus, sums)
     # The root alone, without intra-normalisation: it is all that local vectors share.

@@ -8,7 +8,7 @@ import numpy as np
 from fisherkit._kernels import native
 from fisherkit.arrays import FloatArray, IntArray
 from fisherkit.descriptors.patches import Patches
-from fisherkit.encoding.mixture import Mixture
+from fisherkit.encoding.mixture import Assignment, Mixture
 from fisherkit.encoding.projection import Projection
 from fisherkit.fishnet.directions import ALL_FOLDS
 from fisherkit.forking import cached_property
@@ -20,7 +20,7 @@ class FisherLayer:
 
     Attributes:
         mixture: K Gaussians over the D input features.
-        assignment: "hard" or "soft".
+        assignment: "hard", "soft", or the threshold of soft assignment.
         blocks: For each fold, and for `ALL_FOLDS`, directions as `as_blocks` lays them out.
         windows: The sides of the windows, in cells of the input grid.
         stride: The cells between one stack and the next.
@@ -32,7 +32,7 @@ class FisherLayer:
     """
 
     mixture: Mixture
-    assignment: str
+    assignment: Assignment
     blocks: Mapping[int, FloatArray]
     windows: tuple[int, ...]
     stride: int

@@ -138,7 +138,7 @@ class ChannelTwin(torch.nn.Module):
         if channel.position:
             descriptors = torch.cat([descriptors, bags.positions * self.position_gain], dim=2)
         weights = bags.usable[..., None].float()
-        limits = thresholds(channel.assignment, weights)
+        limits = thresholds(channel.thresholded(), weights)
         if channel.pyramid:
             weights = weights * self._regions(bags.positions)
         if halves is None or limits is None:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fisherkit.arguments import check_choice, check_count
 from fisherkit.encoding.bags import FisherVector
-from fisherkit.encoding.mixture import FEW_DESCRIPTORS, FINE_THRESHOLD, THRESHOLDS
+from fisherkit.encoding.mixture import FEW_DESCRIPTORS, FINE_THRESHOLD, THRESHOLDS, Assignment
 from fisherkit.encoding.projection import Projection
 from fisherkit.errors import InputError
 from fisherkit.nn.host_copies import download
@@ -155,9 +155,11 @@ class FisherPooling(torch.nn.Module):
             )
 
 
-def thresholds(assignment: str, weights: Tensor) -> Tensor | None:
+def thresholds(assignment: Assignment, weights: Tensor) -> Tensor | None:
     """The kernels' threshold (B, 1, 1) for each bag of `weights` (B, N, R); None if hard."""
     if assignment == "hard":
         return None
+    if not isinstance(assignment, str):
+        return torch.full((len(weights), 1, 1), assignment, device=weights.device)
     is_few = (weights != 0).any(dim=2).sum(dim=1) < FEW_DESCRIPTORS
     return torch.where(is_few, FINE_THRESHOLD, THRESHOLDS["soft"])[:, None, None]
