@@ -65,7 +65,8 @@ class CellMoments {
       }
 #pragma GCC unroll 4
       for (Index column = 0; column < columns; ++column) {
-        std::memcpy(cells + column * depth + 2 * band, pairs + 2 * column * pitch, 2 * sizeof(float));
+        std::memcpy(cells + column * depth + 2 * band, pairs + 2 * column * pitch,
+                    2 * sizeof(float));
       }
     }
   }

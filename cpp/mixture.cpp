@@ -22,8 +22,8 @@ Mixture::Mixture(const double* weights, const double* means, const double* varia
     }
     log_peaks[k] = log_peak;
   }
-  ranking = {weights, log_peaks.data(), gaussians.data(), n_components, n_features,
-             padded_features};
+  ranking = {weights,      log_peaks.data(), gaussians.data(),
+             n_components, n_features,       padded_features};
 }
 
 }  // namespace fisherkit::FISHERKIT_LEVEL

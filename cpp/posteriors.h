@@ -84,7 +84,8 @@ class Posteriors {
         for (Index d = 0; d < size; d += kLanes) {
 #pragma GCC unroll 4
           for (int i = 0; i < kTogether; ++i) {
-            const Floats u = (load(x[i] + d) - load(gaussian[i] + d)) * load(gaussian[i] + size + d);
+            const Floats u =
+                (load(x[i] + d) - load(gaussian[i] + d)) * load(gaussian[i] + size + d);
             sums[i] += u * u;
           }
         }

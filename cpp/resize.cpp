@@ -101,7 +101,9 @@ void resize(const Pixel* pixels, Index height, Index width, Index bands, Index n
   const Filter down(height, new_height, gain), across(width, new_width, 1);
   // One tap keeps the size, and three shrink it by up to 1.5, as the pyramid does.
   const Index taps = down.taps == across.taps ? down.taps : 0;
-  const auto kernel = taps == 1 ? filter<1, Pixel> : taps == 3 ? filter<3, Pixel> : filter<0, Pixel>;
+  const auto kernel = taps == 1   ? filter<1, Pixel>
+                      : taps == 3 ? filter<3, Pixel>
+                                  : filter<0, Pixel>;
   kernel(pixels, width, bands, down, across, planes);
 }
 

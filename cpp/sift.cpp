@@ -16,18 +16,22 @@ inline Floats eighth_turns(Floats slope) {
   for (float coefficient : {-0.0851330f, 0.1801410f, -0.3302995f, 0.9998660f}) {
     series = series * square + kScale * coefficient;
   }
-  return min(series * slope, splat(1));
+  return series * slope;
 }
 
 // A gradient lies between an axis and a diagonal, which share its magnitude. Orientations o and
 // o + 4 are opposite, so one signed value holds both.
 constexpr int kAxes = kOrientations / 2;
 
-inline void share_gradient(Floats dx, Floats dy, float* axes) {
-  const Floats across = abs(dx), down = abs(dy), magnitude = sqrt(dx * dx + dy * dy);
-  const Floats diagonal = magnitude * eighth_turns(min(across, down) / (max(across, down) + kTiny));
-  const Floats straight = magnitude - diagonal;
-  const Ints is_steep = down > across, is_falling = ((Ints)dx ^ (Ints)dy) >> 31;
+inline Floats slope_to_nearest_axis(Floats dx, Floats dy) {
+  const Ints across = (Ints)abs(dx), down = (Ints)abs(dy);  // ordered as the floats are
+  return (Floats)(across < down ? across : down) /
+         ((Floats)(across < down ? down : across) + kTiny);
+}
+
+inline void share_gradient(Floats dx, Floats dy, Floats slope, Floats magnitude, float* axes) {
+  const Floats diagonal = magnitude * eighth_turns(slope), straight = abs(magnitude - diagonal);
+  const Ints is_steep = abs(dy) > abs(dx), is_falling = ((Ints)dx ^ (Ints)dy) >> 31;
   store(axes, (Ints)with_sign(straight, dx) & ~is_steep);
   store(axes + kLanes, (Ints)with_sign(diagonal, dy) & ~is_falling);
   store(axes + 2 * kLanes, (Ints)with_sign(straight, dy) & is_steep);
@@ -35,9 +39,11 @@ inline void share_gradient(Floats dx, Floats dy, float* axes) {
 }
 
 // The 2·radius − 1 weights of a triangular filter.
-std::vector<float> triangle(Index radius) {
+std::vector<float> triangle(Index radius, float peak = 1) {
   std::vector<float> weights(2 * radius - 1);
-  for (Index t = 0; t < 2 * radius - 1; ++t) weights[t] = 1 - std::abs(t + 1.0f - radius) / radius;
+  for (Index t = 0; t < 2 * radius - 1; ++t) {
+    weights[t] = peak * (1 - std::abs(t + 1.0f - radius) / radius);
+  }
   return weights;
 }
 
@@ -51,7 +57,7 @@ class CellHistograms {
         grid_(grid),
         padded_(round_up(grid.width, kLanes)),
         columns_(grid.cells_along(grid.width)),
-        over_rows_(triangle(grid.pitch())),
+        over_rows_(triangle(grid.pitch(), 0.5f)),  // `filter_down` counts each value twice
         over_lines_(triangle(grid.cell / grid.pitch())),
         across_(triangle(grid.cell)),
         gradients_(over_rows_.size(), kAxes * padded_),
@@ -88,13 +94,19 @@ class CellHistograms {
     const float *row = grey_ + y * width, *up = grey_ + above * width,
                 *down = grey_ + below * width;
     const float per_row = 1.0f / (below - above);
-    float *__restrict dx = dx_.data(), *__restrict dy = dy_.data();
+    float* __restrict dx = dx_.data(), * __restrict dy = dy_.data();
     for (Index x = 0; x < width; ++x) dy[x] = per_row * (down[x] - up[x]);
     for (Index x = 1; x < width - 1; ++x) dx[x] = 0.5f * (row[x + 1] - row[x - 1]);
     dx[0] = row[1] - row[0];
     dx[width - 1] = row[width - 1] - row[width - 2];
+    // In two loops, since the chain of one is too long for a core to overlap with the next.
     for (Index x = 0; x < padded; x += kLanes) {
-      share_gradient(load(dx + x), load(dy + x), out + x * kAxes);
+      const Floats along = load(dx + x), downward = load(dy + x);
+      store(out + x * kAxes, slope_to_nearest_axis(along, downward));
+      store(out + x * kAxes + kLanes, sqrt(along * along + downward * downward));
+    }
+    for (Index x = 0; x < padded; x += kLanes, out += kAxes * kLanes) {
+      share_gradient(load(dx + x), load(dy + x), load(out), load(out + kLanes), out);
     }
   }
 
@@ -127,8 +139,8 @@ class CellHistograms {
       } while (++t < taps);
 #pragma GCC unroll 4
       for (int axis = 0; axis < kAxes; ++axis) {
-        bins[axis] = 0.5f * abs(sizes[axis] + sums[axis]);
-        bins[axis + kAxes] = 0.5f * abs(sizes[axis] - sums[axis]);
+        bins[axis] = abs(sizes[axis] + sums[axis]);
+        bins[axis + kAxes] = abs(sizes[axis] - sums[axis]);
       }
       store_interleaved(bins, pixels + x * kOrientations);
     }

@@ -158,17 +158,37 @@ inline Floats sum_each(const Floats* rows) {
   }
 }
 
-// Transposes kLanes rows in place.
+// Within each group of four lanes: a's and b's in turn, from their first two or their last two.
+template <bool Last>
+struct AlternateInFours {
+  static constexpr int at(int lane) {
+    return (lane & ~3) + lane % 4 / 2 + 2 * Last + lane % 2 * kLanes;
+  }
+};
+
+// Transposes kLanes rows in place, by shuffles that are single instructions everywhere.
 template <int Size = kLanes / 2>
 [[gnu::always_inline]] inline void transpose(Floats* rows) {
+  if constexpr (Size >= 4) {
 #pragma GCC unroll 16
-  for (int row = 0; row < kLanes; ++row) {
-    if (row & Size) continue;
-    const Floats a = rows[row], b = rows[row + Size];
-    rows[row] = shuffle<PairGroups<Size, false>>(a, b);
-    rows[row + Size] = shuffle<PairGroups<Size, true>>(a, b);
+    for (int row = 0; row < kLanes; ++row) {
+      if (row & Size) continue;
+      const Floats a = rows[row], b = rows[row + Size];
+      rows[row] = shuffle<PairGroups<Size, false>>(a, b);
+      rows[row + Size] = shuffle<PairGroups<Size, true>>(a, b);
+    }
+    transpose<Size / 2>(rows);
+  } else {
+#pragma GCC unroll 8
+    for (int step = 0; step < kLanes / 2; ++step) {  // twice for each four rows
+      Floats* four = rows + step / 2 * 4;
+      const Floats a = four[0], b = four[1], c = four[2], d = four[3];
+      four[0] = shuffle<AlternateInFours<false>>(a, c);
+      four[1] = shuffle<AlternateInFours<true>>(a, c);
+      four[2] = shuffle<AlternateInFours<false>>(b, d);
+      four[3] = shuffle<AlternateInFours<true>>(b, d);
+    }
   }
-  if constexpr (Size > 1) transpose<Size / 2>(rows);
 }
 
 // A square of kLanes rows, which lie a stride apart. The target may be the source.

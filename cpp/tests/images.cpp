@@ -61,6 +61,18 @@ void expect_descriptors(Kernel kernel, const Doubles& expected, Index length, do
     found = unwritten(plain.size() / length * width);
     kernel(DescriptorSink{affine.data(), &affine[length * width], width, found.data()});
     expect_near(found, project(plain, length, affine), 2e-5, what);
+
+    std::vector<int64_t> chosen;
+    Doubles rows;
+    for (Index i = plain.size() / length - 1; i >= 0; i -= 1 + i % 5) {
+      chosen.push_back(i);
+      rows.insert(rows.end(), &found[i * width], &found[i * width] + width);
+    }
+    if (chosen.empty()) continue;
+    found = unwritten(rows.size());
+    kernel(DescriptorSink{affine.data(), &affine[length * width], width, found.data(),
+                          chosen.data(), Index(chosen.size())});
+    expect_near(found, rows, 0, "chosen patches are those of the whole grid");
   }
 }
 
@@ -167,6 +179,7 @@ void test_images() {
                                 {37, 53, 4, 6},
                                 {31, 35, 3, 5},
                                 {33, 67, 7, 4},
+                                {30, 110, 6, 6},
                                 {61, 47, 19, 3}}) {
     for (bool root : {false, true}) test_sift(grid, root);
     for (Index bands : {1, 3, 5}) test_colour(grid, bands);

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 
 #include "check.h"
+#include "fisher.h"
 
 namespace fisherkit::tests {
 namespace {
@@ -93,6 +95,77 @@ void test_posteriors(Index n, Index n_components, Index n_features, float thresh
   expect_near({found_total}, {total}, 1e-5, "log-likelihood");
 }
 
+// Heavy tails, and variances and scales that differ by orders of magnitude. With `is_tied`, all of
+// a row's values are equal, so that their rounding errors would add up but for the dither.
+void test_hostile_data(Index n_components, Index n_features, bool is_tied) {
+  constexpr Index kRows = 70;
+  Gaussians gaussians(n_components, n_features);
+  const FloatValues widths = uniform(n_components), scales = uniform(n_features, -9, 9);
+  FloatValues x = uniform(kRows * n_features);
+  for (Index d = 0; d < n_features; ++d) {
+    const double scale = is_tied ? 1 : std::exp(scales[d]);
+    for (Index k = 0; k < n_components; ++k) {
+      const Index at = k * n_features + d, from = is_tied ? k * n_features : at;
+      gaussians.means[at] = gaussians.means[from] * scale;
+      gaussians.variances[at] = std::exp(3 * widths[k]) * scale * scale;
+    }
+    for (Index i = 0; i < kRows; ++i) {
+      float& value = x[i * n_features + d];
+      value = is_tied && d > 0 ? x[i * n_features] : scale * (2 + std::tan(1.57 * value) / 4);
+    }
+  }
+  const Mixture mixture = gaussians.compiled();
+  const SparsePosteriors all = sparse_posteriors(mixture, x.data(), kRows, 1);
+  for (Index i = 0; i < kRows; ++i) {
+    double unused;
+    const Doubles expected = gaussians.posteriors(&x[i * n_features], 0.9, unused);
+    expect(expected[all.components[i]] > 0, "the best Gaussian is found on hostile data");
+  }
+}
+
+void test_place_in_block(Index n_components, Index n_features) {
+  constexpr Index kRows = 70;
+  const Mixture mixture = Gaussians(n_components, n_features).compiled();
+  const FloatValues x = uniform(kRows * n_features, -3, 7);
+  const SparsePosteriors all = sparse_posteriors(mixture, x.data(), kRows, 1e-4f);
+  for (Index i = 0; i < kRows; ++i) {
+    const Doubles expected(all.values.begin() + all.starts[i],
+                           all.values.begin() + all.starts[i + 1]);
+    expect_near(sparse_posteriors(mixture, &x[i * n_features], 1, 1e-4f).values, expected, 0,
+                "a descriptor alone has the posteriors that it has in a block");
+  }
+}
+
+void test_fisher_vector(Index n_components, Index n_features, bool by_block) {
+  const Index half = n_components * n_features, n_blocks = by_block ? 2 * n_components : 1;
+  const Doubles weights = Gaussians(n_components, 1).weights;
+  const FloatValues counts = uniform(n_components, 0, 9), moments = uniform(2 * half, -9, 9);
+  const double n = std::accumulate(counts.begin(), counts.end(), 0.0);
+  Doubles expected(2 * half);
+  for (Index i = 0; i < half; ++i) {
+    const Index k = i / n_features;
+    expected[i] = moments[i] / (n * std::sqrt(weights[k]));
+    expected[half + i] = (moments[half + i] - counts[k]) / (n * std::sqrt(2 * weights[k]));
+  }
+  FloatValues gradients = unwritten(2 * half), found = gradients;
+  fisher_gradients(weights.data(), counts.data(), moments.data(), n_components, n_features,
+                   gradients.data());
+  expect_near(gradients, expected, 1e-6, "gradients");
+
+  const auto normalise = [&](Index first, Index length, double softening) {
+    double* values = &expected[first];
+    const double norm = std::sqrt(std::inner_product(values, values + length, values, softening));
+    for (Index i = 0; i < length; ++i) values[i] /= norm;
+  };
+  const Index length = 2 * half / n_blocks;
+  for (double& value : expected) value = std::copysign(std::sqrt(std::abs(value)), value);
+  normalise(0, 2 * half, 0);
+  for (Index b = 0; b < n_blocks; ++b) normalise(b * length, length, 0.05 / n_blocks);
+  normalise(0, 2 * half, 0);
+  root_and_normalise(gradients.data(), n_blocks, length, 0.05, found.data());
+  expect_near(found, expected, 1e-6, "the normalised vector");
+}
+
 // The caller learns of the trouble from the likelihood, and the kernel stays within its arrays.
 void test_overflow(Index n_components, float value) {
   constexpr Index kRows = 5, kFeatures = 7;
@@ -118,10 +191,16 @@ void test_mixture() {
                                              {29, 130, 48},
                                              {31, 64, 61},
                                              {50, 31, 80},
+                                             {100, 40, 32},
                                              {7, 9, 131}}) {
     for (float threshold : {1e-4f, 1.0f})
       test_posteriors(n, n_components, n_features, threshold, 5);
     test_posteriors(n, n_components, n_features, 1.0f, 5000);
+    for (bool flag : {false, true}) {
+      test_hostile_data(n_components, n_features, flag);
+      test_fisher_vector(n_components, n_features, flag);
+    }
+    test_place_in_block(n_components, n_features);
   }
   for (Index n_components : {1, 19, 64}) {
     for (float value : {1e25f, -INFINITY, NAN}) test_overflow(n_components, value);

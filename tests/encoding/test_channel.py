@@ -2,16 +2,20 @@ import copy
 
 import numpy as np
 import pytest
+from fisherkit.data.preparation import ImagePreparer
+from fisherkit.data.samples import Picture, as_samples
 from numpy.testing import assert_allclose, assert_array_equal
 
+import fisherkit as fk
 from fisherkit.descriptors import dense, grid
 from fisherkit.descriptors.dense import ColourStatistics, DenseSift
 from fisherkit.descriptors.scenes import Scene, SceneSource
-from fisherkit.encoding.channel import FisherChannel
+from fisherkit.encoding.channel import FisherChannel, draw_patches
 from fisherkit.encoding.fisher import INTRA_SOFTENING
 from fisherkit.errors import InputError
 from fisherkit.images.preparer import ImagePreparer
 from fisherkit.images.samples import as_samples
+from fisherkit.runtime.context import using
 from tests import reference
 from tests.kernels.inputs import photo
 
@@ -66,6 +70,39 @@ def test_hard_assignment_reaches_the_vector(channel):
     parameters = mixture.weights, mixture.means, mixture.variances
     expected = reference.fisher_vector(patches.descriptors, *parameters, hard=True)
     assert_allclose(hard.encode([scene])[0], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("size", [(64, 64), (150, 170)])  # few descriptors, and many
+def test_a_threshold_reaches_the_vector_and_the_file(channel, size, tmp_path):
+    coarse, scene = copy.copy(channel.keeping(["one"])), scene_of(photo("coffee", *size))
+    coarse.threshold = 0.2
+    fk.save(coarse, tmp_path / "channel.fisher")
+    coarse = fk.load(tmp_path / "channel.fisher")
+    [patches], mixture = coarse.patches(scene), coarse.mixture_
+    parameters = mixture.weights, mixture.means, mixture.variances
+    counts = reference.posteriors(patches.descriptors, *parameters, threshold=0.2).sum(axis=0)
+    assert_allclose(coarse.statistics([patches]).counts[0], counts, atol=1e-2)
+    assert np.abs(channel.statistics([patches]).counts.sum(axis=0) - counts).max() > 0.1
+    assert coarse.thresholded("hard") == "hard"
+
+
+def test_threads_share_a_large_picture_without_changing_a_bit(channel):
+    scene = Scene(Picture(photo("coffee", 400, 500) / np.float32(255)))
+    with using(jobs=1):
+        expected = channel.encode([scene])
+    with using(jobs=3):
+        assert_array_equal(channel.encode([scene]), expected)
+    assert expected[0, :224] @ expected_vector(channel, scene) == pytest.approx(1, abs=1e-4)
+
+
+@pytest.mark.parametrize("count", [1, 50, 10_000])
+@pytest.mark.parametrize("mask", [None, np.tri(90, 110, dtype=bool), np.zeros((90, 110), bool)])
+def test_drawn_patches_are_those_drawn_from_all(channel, mask, count):
+    scene, descriptor = scene_of(IMAGES[0], mask), channel.descriptor
+    found = descriptor.draw(scene, count, np.random.default_rng(0))
+    expected = draw_patches(descriptor.describe(scene), count, np.random.default_rng(0))
+    assert_array_equal(found.descriptors, expected.descriptors)
+    assert_array_equal(found.positions, expected.positions)
 
 
 def test_intra_normalisation_follows_the_root(channel):

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.cluster import KMeans
+from sklearn.cluster import KMeans, kmeans_plusplus
 from sklearn.decomposition import PCA
 from sklearn.mixture import GaussianMixture
 
 import fisherkit as fk
-from fisherkit.encoding.em import fit_mixture
+from fisherkit.encoding.em import _seed_means, fit_mixture
 from fisherkit.encoding.projection import Projection
 from fisherkit.runtime.context import using
 from tests import reference
@@ -98,3 +98,10 @@ def test_the_projection_is_scikit_learns_pca():
     affine = projection.affine(3)
     padded = np.pad(projection.transform(x), ((0, 0), (0, 3)))
     assert_allclose(x @ affine[:-1] + affine[-1], padded, atol=1e-8)
+
+
+@pytest.mark.parametrize(("n_components", "trials"), [(9, None), (70, 1)])
+def test_the_first_means_are_scikit_learns(n_components, trials):
+    x, seed = draw(random_mixture(9, 5), 500), int(np.random.default_rng(0).integers(2**31))
+    expected, _ = kmeans_plusplus(x, n_components, n_local_trials=trials, random_state=seed)
+    assert_array_equal(_seed_means(x, n_components, np.random.default_rng(0)), expected)

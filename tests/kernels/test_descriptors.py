@@ -108,3 +108,6 @@ def test_an_output_of_the_wrong_size_is_refused(kernels):
         kernels.dense_sift(noise(24, 24), 4, 6, 0.0, True, None, out)
     with pytest.raises(ValueError, match="patches"):
         kernels.colour_statistics(noise(4, 24, 24), 4, 6, None, out)
+    for patch in (-1, 2):
+        with pytest.raises(ValueError, match="chosen"):
+            kernels.dense_sift(noise(24, 28), 4, 6, 0.0, True, None, out, np.array([0, patch]))

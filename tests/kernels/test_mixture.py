@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tests import reference
@@ -90,15 +92,81 @@ def with_a_distant_gaussian(mixture, x, rng):
     return mixture, draw(mixture, len(x))
 
 
-@pytest.mark.parametrize(
-    "spoil", [outlying, spiked, badly_scaled, narrow_and_wide, with_a_distant_gaussian]
-)
+def heavy_tailed(mixture, x, rng):
+    return mixture, x + rng.standard_cauchy(x.shape)
+
+
+def with_equal_features(mixture, x, rng):
+    """Every feature rounds the same way, so without a dither the errors would add up."""
+    weights, means, variances = mixture
+    means, variances, x = (np.repeat(a[:, :1], a.shape[1], axis=1) for a in (means, variances, x))
+    return (weights, means, variances * 10 ** rng.uniform(-2, 0, (len(weights), 1))), x
+
+
+def with_twins_far_apart(mixture, x, rng):
+    """Two clusters, within which 8 bits cannot tell the Gaussians apart."""
+    mixture[1][::2] += 300
+    return mixture, draw(mixture, len(x))
+
+
+SPOILS = [
+    outlying,
+    spiked,
+    badly_scaled,
+    narrow_and_wide,
+    with_a_distant_gaussian,
+    heavy_tailed,
+    with_equal_features,
+    with_twins_far_apart,
+]
+
+
+@pytest.mark.parametrize("spoil", SPOILS)
 def test_ranking_in_low_precision_loses_no_gaussian(kernels, spoil):
     mixture = random_mixture(70, 21)
     mixture, x = spoil(mixture, draw(mixture, 300), np.random.default_rng(3))
     x = x.astype(np.float32)
     expected = reference.posteriors(x, *mixture, threshold=1e-4)
     assert_allclose(posteriors(kernels, mixture, x, 1e-4), expected, atol=1e-3)
+
+
+@settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    st.lists(st.sampled_from(SPOILS), max_size=3, unique=True),
+    st.integers(1, 90),
+    st.integers(1, 200),
+    st.sampled_from([1e-4, 1e-2, 1.0]),
+    st.integers(0, 2**32),
+)
+def test_no_data_hides_a_gaussian_that_counts(kernels, spoils, k, n_features, threshold, seed):
+    mixture, rng = random_mixture(k, n_features, seed), np.random.default_rng(seed)
+    x = draw(mixture, 40, seed)
+    for spoil in spoils:
+        mixture, x = spoil(mixture, x, rng)
+    x, mixture = x.astype(np.float32), (mixture[0], mixture[1].astype("f").astype("d"), mixture[2])
+    squares = reference.residuals(x, *mixture[1:]) ** 2
+    scores = np.log(mixture[0]) - (squares + np.log(mixture[2])).sum(axis=2) / 2
+    best = scores.max(axis=1, keepdims=True)
+    over, blur = scores - best - np.log(threshold), 1e-3 + 1e-5 * np.abs(best)  # of float32
+    is_kept = posteriors(kernels, mixture, x, threshold) > 0
+    assert is_kept.any(axis=1).all()
+    assert is_kept[over > blur].all()
+    assert not is_kept[over < -blur].any()
+
+
+@pytest.mark.parametrize("n_features", [3000, 33_000])  # few bits are left to each, then none
+def test_very_long_descriptors_find_their_gaussian(kernels, n_features):
+    mixture = random_mixture(5, n_features)
+    x = draw(mixture, 9).astype(np.float32)
+    expected = reference.posteriors(x, *mixture, threshold=1.0)
+    assert_array_equal(posteriors(kernels, mixture, x, 1.0), expected)
+
+
+def test_a_descriptors_neighbours_change_none_of_its_bits(kernels):
+    mixture, rng = random_mixture(70, 21), np.random.default_rng(4)
+    x, order = heavy_tailed(mixture, draw(mixture, 150), rng)[1].astype("f"), rng.permutation(150)
+    expected = posteriors(kernels, mixture, x, 1e-4)[order[:77]]
+    assert_array_equal(posteriors(kernels, mixture, x[order[:77]], 1e-4), expected)
 
 
 def test_arguments_that_would_leave_their_arrays_are_refused(kernels):

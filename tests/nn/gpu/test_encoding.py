@@ -82,6 +82,16 @@ def test_vectors_are_the_kernels(cuda, settings):
     assert not np.array_equal(found, expected)
 
 
+def test_a_channels_threshold_reaches_its_twin(cuda):
+    encoder = fk.ImageEncoder(settings=synthetic.TINY | {"step": 4}).fit(images())
+    usual = encoder.transform(images())
+    for channel in encoder.extractor_.channels:
+        channel.threshold = 0.3
+    expected = encoder.transform(images())
+    found = encoder.set_params(device=cuda).transform(images())
+    assert cosines(found, expected).min() > 0.9995 > cosines(usual, expected).min()
+
+
 @pytest.mark.parametrize("pyramid", [False, True])
 @pytest.mark.parametrize("step", [1, 4])  # bags of many descriptors and of few
 def test_products_of_halves_give_the_same_vectors(cuda, pyramid, step, monkeypatch):
