@@ -8,7 +8,7 @@ Ranker::Ranker(const Mixture& mixture)
     : mixture_(mixture),
       terms_(mixture.padded_features * 2 * kLanes),
       quads_(mixture.ranking.n_quads * kBlock),
-      bounds_(mixture.ranking.gaussians.size() * kBlock),
+      estimates_(mixture.ranking.gaussians.size() * kBlock),
       passed_(round_up(mixture.n_components * kVectors, kLanes)),
       listed_(passed_.size()) {}
 
@@ -68,7 +68,7 @@ inline void Ranker::score_tile(int32_t first) {
   const RankingTable::Gaussian* const gaussians = &table.gaussians[first];
   const uint32_t* weights = &table.weights[first * table.n_quads];
   const uint32_t *quads = quads_.data(), *const end = quads + table.n_quads * kBlock;
-  float* const bounds = &bounds_[first * kBlock];
+  float* const estimates = &estimates_[first * kBlock];
   QuadSums sums[kTile][kVectors];
 #pragma GCC unroll 8
   for (int k = 0; k < kTile; ++k) {
@@ -92,9 +92,9 @@ inline void Ranker::score_tile(int32_t first) {
 #pragma GCC unroll 8
     for (int k = 0; k < kTile; ++k) {
       const Floats product = to_floats(total(sums[k][v]) + gaussians[k].bias) * step - excess;
-      const Floats bound = product * gaussians[k].scale + gaussians[k].offset;
-      store(bounds + k * kBlock + v * kLanes, bound);
-      highest = max(bound, highest);
+      const Floats estimate = product * gaussians[k].scale + gaussians[k].offset;
+      store(estimates + k * kBlock + v * kLanes, estimate);
+      highest = max(estimate, highest);
     }
     rows.tile = highest > rows.highest ? first + Ints{} : rows.tile;
     rows.highest = highest;
@@ -117,33 +117,37 @@ void Ranker::rank(const float* descriptors, const float* upcoming, int32_t* favo
   for (int row = 0; row < kBlock; ++row) {
     const Rows& rows = rows_[row / kLanes];
     const int32_t first = rows.tile[row % kLanes];
-    const float* bounds = &bounds_[first * kBlock + row];
+    const float* estimates = &estimates_[first * kBlock + row];
     const int32_t highest = ((Ints)rows.highest)[row % kLanes];
     int32_t k = 0;
 #pragma GCC unroll 8
-    for (int i = 1; i < kTile; ++i) k |= -(load<int32_t>(bounds + i * kBlock) == highest) & i;
+    for (int i = 1; i < kTile; ++i) k |= -(load<int32_t>(estimates + i * kBlock) == highest) & i;
     // Any Gaussian will do after a tie.
     favourites[row] = std::min(first + k, n_components - 1) * kBlock + row;
   }
 }
 
 Index Ranker::shortlist(const float* scores, float margin, Index count, int32_t* out) {
-  Floats limits[kVectors];
+  Floats limits[kVectors], steps[kVectors];
   uint32_t wanted[kVectors];
   for (int v = 0; v < kVectors; ++v) {
     const Rows& rows = rows_[v];
     const Floats score = load(scores + v * kLanes);
     const Floats limit = score - rows.shared - margin - rows.error - kFloatError * abs(score);
     limits[v] = min(rows.highest, limit);  // so that no shortlist is empty; NaN stays
+    steps[v] = rows.step;
     wanted[v] = first_lanes(count - v * kLanes);
   }
-  const float* const bounds = bounds_.data();
+  const RankingTable::Gaussian* const gaussians = mixture_.ranking.gaussians.data();
+  const float* const estimates = estimates_.data();
   int32_t *const passed = passed_.data(), *const listed = listed_.data();
   const int32_t n_vectors = mixture_.n_components * kVectors;
 #pragma GCC unroll 4
   for (Index i = 0; i < n_vectors; i += kVectors) {
+    const float slack = gaussians[i / kVectors].slack;
     for (int v = 0; v < kVectors; ++v) {
-      passed[i + v] = lanes_not_under(load(bounds + (i + v) * kLanes), limits[v]) & wanted[v];
+      const Floats bounds = load(estimates + (i + v) * kLanes) + slack * steps[v];
+      passed[i + v] = lanes_not_under(bounds, limits[v]) & wanted[v];
     }
   }
   Index n_listed = 0, size = 0;

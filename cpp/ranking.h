@@ -1,8 +1,8 @@
 // Finds the few Gaussians that can matter to a descriptor, by the 8-bit product of a RankingTable.
 //
-// It gives each log-density an upper bound. A Gaussian is left out only if that is too far under
-// another's score in float32. Outlying or badly scaled data therefore widens the bounds and
-// lengthens the shortlist, until at worst every Gaussian is scored in float32.
+// It estimates each log-density, with a slack for rounding. A Gaussian is left out only if even
+// with that it is too far under another's score in float32. Outlying or badly scaled data widens
+// the slack and lengthens the shortlist, until at worst every Gaussian is scored in float32.
 //
 // A lane is a descriptor, so nothing depends on its neighbours or its place in the block.
 #pragma once
@@ -24,7 +24,7 @@ class Ranker {
   explicit Ranker(const Mixture& mixture);
 
   // Scores descriptors (kBlock, padded_features) against every Gaussian, and writes for each row
-  // the candidate of highest bound. `upcoming` (kBlock, features) will be needed next.
+  // the candidate of highest estimate. `upcoming` (kBlock, features) will be needed next.
   void rank(const float* descriptors, const float* upcoming, int32_t* favourites);
 
   // For the first `count` rows, the candidates whose log-density may be within `margin` of the
@@ -36,9 +36,9 @@ class Ranker {
   // What is known of kLanes rows.
   struct Rows {
     Floats step;           // of the rounded terms
-    Floats excess;         // of a product: the weights' dither, and the rebate on the bias
+    Floats excess;         // of a product: the weights' dither, and the rebate on the slack
     Floats shared, error;  // the part of the scores that all Gaussians share, and its error
-    Floats highest;        // of the bounds
+    Floats highest;        // of the estimates
     Ints tile;             // the first Gaussian of the tile that has it
   };
 
@@ -47,11 +47,11 @@ class Ranker {
 
   const Mixture& mixture_;
   Rows rows_[kVectors];
-  Buffer<float> terms_;     // (features, 2, kLanes)
-  Buffer<uint32_t> quads_;  // (n_quads, kBlock)
-  Buffer<float> bounds_;    // (Gaussians, kBlock)
-  Buffer<int32_t> passed_;  // for each vector of bounds, a bit for each lane that is listed
-  Buffer<int32_t> listed_;  // the vectors that have any
+  Buffer<float> terms_;      // (features, 2, kLanes)
+  Buffer<uint32_t> quads_;   // (n_quads, kBlock)
+  Buffer<float> estimates_;  // (Gaussians, kBlock)
+  Buffer<int32_t> passed_;   // for each vector of estimates, a bit for each lane that is listed
+  Buffer<int32_t> listed_;   // the vectors that have any
 };
 
 // A Gaussian on the shortlist of a row of the block: Gaussian · kBlock + row.

@@ -7,7 +7,7 @@
 namespace fisherkit::FISHERKIT_LEVEL {
 namespace {
 
-// Standard deviations of the rounding error in a bound. It is passed 3 times in 10 million.
+// Standard deviations of the rounding error in the slack, which it passes 3 times in 10 million.
 constexpr double kDeviations = 5;
 constexpr int kBalancingRounds = 3;
 constexpr double kTiny = 1e-12;
@@ -153,9 +153,8 @@ void round_weights(const std::vector<Pair>& weights, Index k, RankingTable& tabl
   }
   // Each rounding has a variance of 1/12, and is multiplied by an entry of the other operand.
   const double lengths = (squares[0] + squares[1]) / (step * step) + 2 * std::pow(table.longest, 2);
-  const double bias = kDeviations * std::sqrt((lengths + table.n_quads) / 12) - dithered;
-  table.gaussians[k] = {((Quads)-sums)[0], std::isfinite(bias) ? int32_t(bias) + 1 : 0, float(step),
-                        0};
+  const double slack = kDeviations * std::sqrt((lengths + table.n_quads) / 12) + 1;
+  table.gaussians[k] = {((Quads)-sums)[0], int32_t(-dithered), float(step), 0, float(slack * step)};
 }
 
 }  // namespace
@@ -166,9 +165,9 @@ RankingTable::RankingTable(const double* priors, const float* log_peaks, const f
       // Rounded operands are then at most 181 long, so by Cauchy–Schwarz their product fits 16
       // bits.
       longest(std::max(181 - std::sqrt(2.0f * n_quads), 1.0f)),
-      // The bias is concave in that length, so its flattest tangent is safe.
+      // The slack is concave in that length, so its flattest tangent is safe.
       rebate(kDeviations / std::sqrt(48 * (4 * longest * longest + n_quads))),
-      gaussians(round_up(n_components, Ranker::kTile), {0, 0, 0, -INFINITY}),
+      gaussians(round_up(n_components, Ranker::kTile), {0, 0, 0, -INFINITY, 0}),
       weights(gaussians.size() * n_quads) {
   const Marginals marginals{parameters, stride};
   const std::vector<Balance> balances = balance(marginals, priors, n_components, n_features);
@@ -187,9 +186,9 @@ RankingTable::RankingTable(const double* priors, const float* log_peaks, const f
       magnitude += std::abs(centred) + distance - b.shared[0] * b.shared[0] / (4 * b.shared[1]);
     }
     round_weights(own, k, *this);
-    // An infinite bound sends the Gaussian to every shortlist.
+    // An infinite offset sends the Gaussian to every shortlist.
     const float bound = offset + Ranker::kFloatError * magnitude;
-    const bool is_usable = longest > 1 && std::isfinite(bound) && std::isfinite(gaussians[k].scale);
+    const bool is_usable = longest > 1 && std::isfinite(bound) && std::isfinite(gaussians[k].slack);
     gaussians[k].offset = is_usable ? bound : INFINITY;
   }
 }

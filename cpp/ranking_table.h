@@ -25,12 +25,12 @@ struct RankingTable {
     float weight_dither[2];  // of every Gaussian
   };
 
-  // With sums begun at `start`, an upper bound on Σ weights·terms is scale · (total + bias), in
-  // units of the terms' step.
+  // With sums begun at `start`, Σ weights·terms is about scale · (total + bias), and at most
+  // `slack` more. Both are in units of the terms' step.
   struct Gaussian {
     uint32_t start;
     int32_t bias;
-    float scale, offset;
+    float scale, offset, slack;
   };
 
   RankingTable() = default;
@@ -41,7 +41,7 @@ struct RankingTable {
   Index n_quads;     // a quad holds the terms of two features
   float longest;     // the length allowed to the terms of the even features, and of the odd ones
   float least_step;  // under it, the terms' own errors in float32 would count
-  float rebate;      // off the bias, for each unit by which the terms' squared length falls short
+  float rebate;  // off slack / scale, for each unit by which the terms' squared length falls short
   Buffer<Feature> features;
   Buffer<Gaussian> gaussians;  // padded to whole tiles
   Buffer<uint32_t> weights;    // (tiles, n_quads, Gaussians in a tile)

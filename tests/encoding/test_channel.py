@@ -2,8 +2,6 @@ import copy
 
 import numpy as np
 import pytest
-from fisherkit.data.preparation import ImagePreparer
-from fisherkit.data.samples import Picture, as_samples
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fisherkit as fk
@@ -14,7 +12,7 @@ from fisherkit.encoding.channel import FisherChannel, draw_patches
 from fisherkit.encoding.fisher import INTRA_SOFTENING
 from fisherkit.errors import InputError
 from fisherkit.images.preparer import ImagePreparer
-from fisherkit.images.samples import as_samples
+from fisherkit.images.samples import Picture, as_samples
 from fisherkit.runtime.context import using
 from tests import reference
 from tests.kernels.inputs import photo

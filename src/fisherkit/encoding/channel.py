@@ -126,7 +126,9 @@ class FisherChannel(Estimator):
             descriptors = np.hstack([descriptors, sample.positions])
         del sample
         n_components = affordable_components(self.n_components, len(descriptors), self.name)
-        mixture = fit_mixture(descriptors, n_components, seed=self.random_state)
+        mixture = fit_mixture(
+            descriptors, n_components, seed=self.random_state, soft=self.thresholded("soft")
+        )
         self.mixture_ = loosened(mixture, len(source))
         return self
 

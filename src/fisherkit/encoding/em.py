@@ -6,7 +6,7 @@ from functools import reduce
 import numpy as np
 
 from fisherkit.arrays import FloatArray, IntArray
-from fisherkit.encoding.mixture import Mixture, Statistics
+from fisherkit.encoding.mixture import Assignment, Mixture, Statistics
 from fisherkit.encoding.projection import check_range
 from fisherkit.errors import InputError
 from fisherkit.runtime.context import current
@@ -14,7 +14,7 @@ from fisherkit.runtime.executors import thread_map
 from fisherkit.runtime.progress import track
 
 # The statistics of the first n descriptors under a mixture and an assignment.
-Expectation = Callable[[Mixture, int, str], Statistics]
+Expectation = Callable[[Mixture, int, Assignment], Statistics]
 
 _VARIANCE_FLOOR = 0.01  # of the dimension's overall variance
 _KMEANS_ROUNDS = 4
@@ -28,7 +28,7 @@ _BLOCK_ROWS = 1 << 14
 def expectation_on_cpu(descriptors: FloatArray, weights: FloatArray | None) -> Expectation:
     """The E step over threads. Blocks are summed in order, so jobs do not change the result."""
 
-    def expect(mixture: Mixture, n: int, assignment: str) -> Statistics:
+    def expect(mixture: Mixture, n: int, assignment: Assignment) -> Statistics:
         def block(start: int) -> Statistics:
             rows = slice(start, min(start + _BLOCK_ROWS, n))
             return mixture.statistics(
@@ -48,11 +48,13 @@ def fit_mixture(
     max_iter: int = 30,
     seed: int | None = 0,
     kmeans: bool = False,
+    soft: Assignment = "soft",
     history: list[float] | None = None,
 ) -> Mixture:
     """A mixture of `descriptors` (n, D), which may have `weights` (n,).
 
     With `kmeans`, components keep equal weights and one variance, so the best is the nearest.
+    `soft` may be a threshold for the posteriors of EM.
     `history` receives each round's mean log-likelihood, up to a constant.
     """
     n = len(descriptors)
@@ -80,7 +82,7 @@ def fit_mixture(
         mixture = mixture if kmeans else fitted
         previous = -np.inf
         for n_rows in rows:
-            statistics = expect(mixture, n_rows, "hard" if kmeans else "soft")
+            statistics = expect(mixture, n_rows, "hard" if kmeans else soft)
             mixture = _maximise(mixture, statistics, variances, rng)
             mixture = _spherical(mixture.means) if kmeans else mixture
             advance()

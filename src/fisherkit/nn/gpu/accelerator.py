@@ -14,7 +14,7 @@ from fisherkit.arrays import FloatArray, Rows
 from fisherkit.descriptors.scenes import Scene
 from fisherkit.encoding.channel import FisherChannel
 from fisherkit.encoding.em import Expectation
-from fisherkit.encoding.mixture import THRESHOLDS, Mixture, Statistics
+from fisherkit.encoding.mixture import THRESHOLDS, Assignment, Mixture, Statistics
 from fisherkit.errors import InputError
 from fisherkit.heads.mlp import MLP
 from fisherkit.linalg.allocation import release
@@ -98,9 +98,10 @@ class TorchAccelerator:
         shares = data.new_ones(len(data)) if weights is None else upload(weights, self.device)
 
         @on_gpu()
-        def expect(fitted: Mixture, n: int, assignment: str) -> Statistics:
+        def expect(fitted: Mixture, n: int, assignment: Assignment) -> Statistics:
             gaussians = mixture.Gaussians.of(fitted, self.device)
-            threshold = None if assignment == "hard" else THRESHOLDS[assignment]
+            given = THRESHOLDS[assignment] if isinstance(assignment, str) else assignment
+            threshold = None if assignment == "hard" else given
             size = min(_EXPECTATION_ROWS, largest_tensor(self.device) // len(fitted.weights))
             sums, log_likelihood = 0.0, 0.0
             for rows in spans(n, size):
