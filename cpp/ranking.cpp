@@ -3,12 +3,16 @@
 namespace fisherkit::FISHERKIT_LEVEL {
 
 constexpr Index kLine = 16;  // floats in a cache line
+constexpr float kNear = 4;   // standard deviations of the key feature
 
 Ranker::Ranker(const Mixture& mixture)
     : mixture_(mixture),
+      ceilings_(mixture.ranking.peaks.size()),
+      far_(ceilings_.size() / kLanes),
+      ranked_(mixture.n_components + 2 * kTile + kLanes),
       terms_(mixture.padded_features * 2 * kLanes),
       quads_(mixture.ranking.n_quads * kBlock),
-      estimates_(mixture.ranking.gaussians.size() * kBlock),
+      estimates_(ranked_.size() * kBlock),
       passed_(round_up(mixture.n_components * kVectors, kLanes)),
       listed_(passed_.size()) {}
 
@@ -63,52 +67,96 @@ void Ranker::quantise(const float* descriptors, int vector) {
   }
 }
 
-inline void Ranker::score_tile(int32_t first) {
+void Ranker::list_near(const float* descriptors) {
   const RankingTable& table = mixture_.ranking;
-  const RankingTable::Gaussian* const gaussians = &table.gaussians[first];
-  const uint32_t* weights = &table.weights[first * table.n_quads];
-  const uint32_t *quads = quads_.data(), *const end = quads + table.n_quads * kBlock;
+  Floats low = splat(INFINITY), high = -low;
+  for (Index row = 0; row < kBlock; ++row) {
+    const Floats key = splat(descriptors[row * mixture_.padded_features + table.key]);
+    low = min(key, low);
+    high = max(key, high);
+  }
+  int32_t* const ranked = ranked_.data();
+  Index size = 0;
+  for (int32_t k = 0, n = mixture_.n_components; k < n; k += kLanes) {
+    const Floats means = load(&table.key_means[k]);
+    const Floats gaps = max(max(low - means, means - high), Floats{});
+    const Floats u = gaps * load(&table.key_inverse_deviations[k]);
+    store(&ceilings_[k], load(&table.peaks[k]) - 0.5f * u * u);
+    const uint32_t near = lanes_not_under(splat(kNear), u), valid = first_lanes(n - k);
+    far_[k / kLanes] = ~near & valid;
+    size += write_lanes(near & valid, lane_indices() + k, ranked + size);
+  }
+  n_ranked_ = size;
+  if (size == 0) list_far(-INFINITY);
+}
+
+// Adds the Gaussians whose ceiling is not under `floor`.
+void Ranker::list_far(float floor) {
+  int32_t* const ranked = ranked_.data();
+  Index size = n_ranked_;
+  for (int32_t k = 0, n = mixture_.n_components; k < n; k += kLanes) {
+    const uint32_t lanes = lanes_not_under(load(&ceilings_[k]), splat(floor)) & far_[k / kLanes];
+    far_[k / kLanes] ^= lanes;
+    size += write_lanes(lanes, lane_indices() + k, ranked + size);
+  }
+  n_ranked_ = size;
+}
+
+// The kTile Gaussians from `first` in ranked_. The list's last is repeated to fill its last tile.
+void Ranker::score_tile(int32_t first) {
+  const RankingTable& table = mixture_.ranking;
+  const Index n_quads = table.n_quads;
+  int32_t* const ranked = &ranked_[first];
+  for (; n_ranked_ < first + kTile; ++n_ranked_) ranked_[n_ranked_] = ranked_[n_ranked_ - 1];
+  const RankingTable::Gaussian* const gaussians = table.gaussians.data();
+  const uint32_t *weights[kTile], *quads = quads_.data();
   float* const estimates = &estimates_[first * kBlock];
   QuadSums sums[kTile][kVectors];
 #pragma GCC unroll 8
   for (int k = 0; k < kTile; ++k) {
-    for (QuadSums& sum : sums[k]) sum = (QuadSums)(gaussians[k].start + Quads{});
+    weights[k] = &table.weights[ranked[k] * n_quads];
+    for (QuadSums& sum : sums[k]) sum = (QuadSums)(gaussians[ranked[k]].start + Quads{});
   }
+  Index quad = 0;
   do {
     Quads values[kVectors];
     for (int v = 0; v < kVectors; ++v) values[v] = load<Quads>(quads + v * kLanes);
 #pragma GCC unroll 8
     for (int k = 0; k < kTile; ++k) {
-      for (int v = 0; v < kVectors; ++v) add_products(sums[k][v], values[v], weights[k] + Quads{});
+      const Quads weight = weights[k][quad] + Quads{};
+      for (int v = 0; v < kVectors; ++v) add_products(sums[k][v], values[v], weight);
     }
-    weights += kTile;
-  } while ((quads += kBlock) != end);
+    quads += kBlock;
+  } while (++quad < n_quads);
 
-#pragma GCC unroll 2
+  Floats highest[kVectors], steps[kVectors], excesses[kVectors];
   for (int v = 0; v < kVectors; ++v) {
-    Rows& rows = rows_[v];
-    const Floats step = rows.step, excess = rows.excess;
-    Floats highest = rows.highest;
+    highest[v] = rows_[v].highest, steps[v] = rows_[v].step, excesses[v] = rows_[v].excess;
+  }
 #pragma GCC unroll 8
-    for (int k = 0; k < kTile; ++k) {
-      const Floats product = to_floats(total(sums[k][v]) + gaussians[k].bias) * step - excess;
-      const Floats estimate = product * gaussians[k].scale + gaussians[k].offset;
+  for (int k = 0; k < kTile; ++k) {
+    const RankingTable::Gaussian gaussian = gaussians[ranked[k]];
+    for (int v = 0; v < kVectors; ++v) {
+      const Floats product = to_floats(total(sums[k][v]) + gaussian.bias) * steps[v] - excesses[v];
+      const Floats estimate = product * gaussian.scale + gaussian.offset;
       store(estimates + k * kBlock + v * kLanes, estimate);
-      highest = max(estimate, highest);
+      highest[v] = max(estimate, highest[v]);
     }
-    rows.tile = highest > rows.highest ? first + Ints{} : rows.tile;
-    rows.highest = highest;
+  }
+  for (int v = 0; v < kVectors; ++v) {
+    rows_[v].tile = highest[v] > rows_[v].highest ? first + Ints{} : rows_[v].tile;
+    rows_[v].highest = highest[v];
   }
 }
 
 void Ranker::rank(const float* descriptors, const float* upcoming, int32_t* favourites) {
-  const int32_t n_components = mixture_.n_components;
   for (int v = 0; v < kVectors; ++v) {
     quantise(descriptors + v * kLanes * mixture_.padded_features, v);
   }
+  list_near(descriptors);
   // The product leaves memory idle, so the next block is fetched meanwhile.
-  const Index size = kBlock * mixture_.n_features, share = size * kTile / n_components + kLine;
-  for (int32_t first = 0, fetched = 0; first < n_components; first += kTile) {
+  const Index size = kBlock * mixture_.n_features, share = size * kTile / n_ranked_ + kLine;
+  for (int32_t first = 0, fetched = 0; first < n_ranked_; first += kTile) {
     for (const Index end = std::min(fetched + share, size); fetched < end; fetched += kLine) {
       __builtin_prefetch(upcoming + fetched, 0, 2);
     }
@@ -123,31 +171,40 @@ void Ranker::rank(const float* descriptors, const float* upcoming, int32_t* favo
 #pragma GCC unroll 8
     for (int i = 1; i < kTile; ++i) k |= -(load<int32_t>(estimates + i * kBlock) == highest) & i;
     // Any Gaussian will do after a tie.
-    favourites[row] = std::min(first + k, n_components - 1) * kBlock + row;
+    favourites[row] = ranked_[first + std::min(k, kTile - 1)] * kBlock + row;
   }
 }
 
 Index Ranker::shortlist(const float* scores, float margin, Index count, int32_t* out) {
-  Floats limits[kVectors], steps[kVectors];
+  Floats limits[kVectors], steps[kVectors], depth = splat(-INFINITY);
   uint32_t wanted[kVectors];
   for (int v = 0; v < kVectors; ++v) {
     const Rows& rows = rows_[v];
     const Floats score = load(scores + v * kLanes);
-    const Floats limit = score - rows.shared - margin - rows.error - kFloatError * abs(score);
+    const Floats floor = score - margin - kFloatError * abs(score);
+    const Floats limit = floor - rows.shared - rows.error;
+    depth = max(floor == floor ? -floor : INFINITY, depth);
     limits[v] = min(rows.highest, limit);  // so that no shortlist is empty; NaN stays
     steps[v] = rows.step;
     wanted[v] = first_lanes(count - v * kLanes);
   }
+  const Index n_near = n_ranked_;
+  list_far(-max_lanes(depth)[0]);
+  for (int32_t first = n_near; first < n_ranked_; first += kTile) score_tile(first);
+
   const RankingTable::Gaussian* const gaussians = mixture_.ranking.gaussians.data();
-  const float* const estimates = estimates_.data();
+  const float* estimates = estimates_.data();
+  const int32_t* const ranked = ranked_.data();
   int32_t *const passed = passed_.data(), *const listed = listed_.data();
   const int32_t n_vectors = mixture_.n_components * kVectors;
-#pragma GCC unroll 4
-  for (Index i = 0; i < n_vectors; i += kVectors) {
-    const float slack = gaussians[i / kVectors].slack;
+  std::fill_n(passed, n_vectors, 0);
+#pragma GCC unroll 2
+  for (Index i = 0, n = n_ranked_; i < n; ++i, estimates += kBlock) {
+    const Index k = ranked[i];
+    const float slack = gaussians[k].slack;
     for (int v = 0; v < kVectors; ++v) {
-      const Floats bounds = load(estimates + (i + v) * kLanes) + slack * steps[v];
-      passed[i + v] = lanes_not_under(bounds, limits[v]) & wanted[v];
+      const Floats bounds = load(estimates + v * kLanes) + slack * steps[v];
+      passed[k * kVectors + v] = lanes_not_under(bounds, limits[v]) & wanted[v];
     }
   }
   Index n_listed = 0, size = 0;

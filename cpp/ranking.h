@@ -4,7 +4,8 @@
 // with that it is too far under another's score in float32. Outlying or badly scaled data widens
 // the slack and lengthens the shortlist, until at worst every Gaussian is scored in float32.
 //
-// A lane is a descriptor, so nothing depends on its neighbours or its place in the block.
+// Gaussians that the key feature rules out for the whole block are not even estimated. A lane is a
+// descriptor, so its neighbours change only how much is skipped, and none of its numbers.
 #pragma once
 
 #include "mixture.h"
@@ -23,8 +24,8 @@ class Ranker {
 
   explicit Ranker(const Mixture& mixture);
 
-  // Scores descriptors (kBlock, padded_features) against every Gaussian, and writes for each row
-  // the candidate of highest estimate. `upcoming` (kBlock, features) will be needed next.
+  // Scores descriptors (kBlock, padded_features) against the Gaussians near them, and writes for
+  // each row the candidate of highest estimate. `upcoming` (kBlock, features) will be needed next.
   void rank(const float* descriptors, const float* upcoming, int32_t* favourites);
 
   // For the first `count` rows, the candidates whose log-density may be within `margin` of the
@@ -39,19 +40,25 @@ class Ranker {
     Floats excess;         // of a product: the weights' dither, and the rebate on the slack
     Floats shared, error;  // the part of the scores that all Gaussians share, and its error
     Floats highest;        // of the estimates
-    Ints tile;             // the first Gaussian of the tile that has it
+    Ints tile;             // where in ranked_ the tile that has it begins
   };
 
   void quantise(const float* descriptors, int vector);
+  void list_near(const float* descriptors);
+  void list_far(float floor);
   void score_tile(int32_t first);
 
   const Mixture& mixture_;
   Rows rows_[kVectors];
+  Buffer<float> ceilings_;  // for each Gaussian, on its log-density in this block
+  Buffer<uint32_t> far_;    // for each vector of Gaussians, a bit for each that `rank` skipped
+  Buffer<int32_t> ranked_;  // the Gaussians with estimates, in whole tiles
+  Index n_ranked_ = 0;
   Buffer<float> terms_;      // (features, 2, kLanes)
   Buffer<uint32_t> quads_;   // (n_quads, kBlock)
-  Buffer<float> estimates_;  // (Gaussians, kBlock)
-  Buffer<int32_t> passed_;   // for each vector of estimates, a bit for each lane that is listed
-  Buffer<int32_t> listed_;   // the vectors that have any
+  Buffer<float> estimates_;  // (ranked_, kBlock)
+  Buffer<int32_t> passed_;   // (K, kVectors): a bit for each lane that is listed
+  Buffer<int32_t> listed_;   // the entries of passed_ that have any
 };
 
 // A Gaussian on the shortlist of a row of the block: Gaussian · kBlock + row.

@@ -122,6 +122,32 @@ void fill_features(const std::vector<Balance>& balances, RankingTable& table) {
   table.least_step = 1e-4 * centres + kTiny;
 }
 
+void fill_key(const Marginals& marginals, const double* priors, const float* log_peaks,
+              Index n_features, RankingTable& table) {
+  const Index n_components = table.gaussians.size();
+  std::vector<double> distances(n_features);  // the mean u² of any descriptor to any Gaussian
+  for (Index d = 0; d < n_features; ++d) {
+    double centre = 0, variance = 0;
+    for (Index k = 0; k < n_components; ++k) centre += priors[k] * marginals.at(k, d, 0).mean;
+    for (Index k = 0; k < n_components; ++k) {
+      variance += priors[k] * marginals.at(k, d, centre).mean_square();
+    }
+    for (Index k = 0; k < n_components; ++k) {
+      const Marginal marginal = marginals.at(k, d, centre);
+      distances[d] += priors[k] * (marginal.mean * marginal.mean + variance) * marginal.precision;
+    }
+  }
+  table.key = std::max_element(distances.begin(), distances.end()) - distances.begin();
+  table.peaks.resize(round_up(n_components, kLanes));
+  table.key_means = table.key_inverse_deviations = table.peaks;
+  for (Index k = 0; k < n_components; ++k) {
+    const float* mean = marginals.gaussians + 2 * k * marginals.stride + table.key;
+    table.peaks[k] = log_peaks[k] + Ranker::kFloatError * std::abs(log_peaks[k]);
+    table.key_means[k] = mean[0];
+    table.key_inverse_deviations[k] = mean[marginals.stride];
+  }
+}
+
 // Rounds the weights of Gaussian k, and fills in all of its entry but the offset.
 void round_weights(const std::vector<Pair>& weights, Index k, RankingTable& table) {
   Pair squares{};
@@ -147,8 +173,7 @@ void round_weights(const std::vector<Pair>& weights, Index k, RankingTable& tabl
       dithered += rounded * (feature.term_dither[byte % 2] - 128.5);
       word |= uint32_t(rounded & 0xff) << 8 * byte;
     }
-    table.weights[(k / Ranker::kTile * table.n_quads + quad) * Ranker::kTile + k % Ranker::kTile] =
-        word;
+    table.weights[k * table.n_quads + quad] = word;
     add_products(sums, make_quads(zero, zero, zero, zero), word + Quads{});
   }
   // Each rounding has a variance of 1/12, and is multiplied by an entry of the other operand.
@@ -167,11 +192,12 @@ RankingTable::RankingTable(const double* priors, const float* log_peaks, const f
       longest(std::max(181 - std::sqrt(2.0f * n_quads), 1.0f)),
       // The slack is concave in that length, so its flattest tangent is safe.
       rebate(kDeviations / std::sqrt(48 * (4 * longest * longest + n_quads))),
-      gaussians(round_up(n_components, Ranker::kTile), {0, 0, 0, -INFINITY, 0}),
-      weights(gaussians.size() * n_quads) {
+      gaussians(n_components),
+      weights(n_components * n_quads) {
   const Marginals marginals{parameters, stride};
   const std::vector<Balance> balances = balance(marginals, priors, n_components, n_features);
   fill_features(balances, *this);
+  fill_key(marginals, priors, log_peaks, n_features, *this);
   std::vector<Pair> own(2 * n_quads);
   for (Index k = 0; k < n_components; ++k) {
     double offset = log_peaks[k], magnitude = std::abs(offset);

@@ -43,8 +43,13 @@ struct RankingTable {
   float least_step;  // under it, the terms' own errors in float32 would count
   float rebate;  // off slack / scale, for each unit by which the terms' squared length falls short
   Buffer<Feature> features;
-  Buffer<Gaussian> gaussians;  // padded to whole tiles
-  Buffer<uint32_t> weights;    // (tiles, n_quads, Gaussians in a tile)
+  Buffer<Gaussian> gaussians;
+  Buffer<uint32_t> weights;  // (K, n_quads)
+
+  // The feature that sets the Gaussians furthest apart, such as a patch's scale. It alone gives a
+  // ceiling on a log-density: peak − u² / 2. The arrays (K) are padded to whole vectors.
+  Index key;
+  Buffer<float> peaks, key_means, key_inverse_deviations;
 };
 
 }  // namespace fisherkit::FISHERKIT_LEVEL
