@@ -24,6 +24,17 @@ extern "C" double float32(long rounds) {
   });
 }
 
+extern "C" double int8(long rounds) {
+  return repeat(rounds, 1, [](Vector& sum, Vector x) {
+#if defined(__AVX512VNNI__)
+    asm volatile("vpdpbusd %1, %1, %0" : "+v"(sum) : "v"(x));
+#else
+    Vector products;
+    asm volatile("vpmaddubsw %2, %2, %1; vpaddw %1, %0, %0" : "+x"(sum), "=&x"(products) : "x"(x));
+#endif
+  });
+}
+
 extern "C" double int16(long rounds) {
   return repeat(rounds, 2, [](Vector& sum, Vector x) {
 #if defined(__AVX512VNNI__)

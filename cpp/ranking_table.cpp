@@ -187,8 +187,7 @@ void round_weights(const std::vector<Pair>& weights, Index k, RankingTable& tabl
 RankingTable::RankingTable(const double* priors, const float* log_peaks, const float* parameters,
                            Index n_components, Index n_features, Index stride)
     : n_quads((n_features + 1) / 2),
-      // Rounded operands are then at most 181 long, so by Cauchy–Schwarz their product fits 16
-      // bits.
+      // Rounded operands are then at most 181 long, so their product fits 16 bits.
       longest(std::max(181 - std::sqrt(2.0f * n_quads), 1.0f)),
       // The slack is concave in that length, so its flattest tangent is safe.
       rebate(kDeviations / std::sqrt(48 * (4 * longest * longest + n_quads))),

@@ -123,6 +123,29 @@ void test_hostile_data(Index n_components, Index n_features, bool is_tied) {
   }
 }
 
+// The first feature is a level, which neighbouring rows share. Gaussians of the next level lie 4.5
+// deviations away and still count, most others do not, and the last rows have no Gaussian near.
+void test_levels(Index n_components, Index n_features) {
+  constexpr Index kRows = 200, kLevels = 4;
+  Gaussians gaussians(n_components, n_features);
+  FloatValues x = uniform(kRows * n_features, -3, 7);
+  for (Index k = 0; k < n_components; ++k) {
+    gaussians.means[k * n_features] = 4.5 * (k % kLevels);
+    gaussians.variances[k * n_features] = 1;
+  }
+  for (Index i = 0; i < kRows; ++i) x[i * n_features] = 4.5 * (i * (kLevels + 1) / kRows);
+  const SparsePosteriors found = sparse_posteriors(gaussians.compiled(), x.data(), kRows, 1e-6f);
+  for (Index i = 0; i < kRows; ++i) {
+    double unused;
+    const Doubles expected = gaussians.posteriors(&x[i * n_features], 1e-6, unused);
+    FloatValues dense(n_components);
+    for (Index j = found.starts[i]; j < found.starts[i + 1]; ++j) {
+      dense[found.components[j]] = found.values[j];
+    }
+    expect_near(dense, expected, 1e-5, "posteriors where whole levels are skipped");
+  }
+}
+
 void test_place_in_block(Index n_components, Index n_features) {
   constexpr Index kRows = 70;
   const Mixture mixture = Gaussians(n_components, n_features).compiled();
@@ -201,6 +224,7 @@ void test_mixture() {
       test_fisher_vector(n_components, n_features, flag);
     }
     test_place_in_block(n_components, n_features);
+    if (n_features < 50) test_levels(n_components, n_features);
   }
   for (Index n_components : {1, 19, 64}) {
     for (float value : {1e25f, -INFINITY, NAN}) test_overflow(n_components, value);

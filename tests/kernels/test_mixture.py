@@ -109,7 +109,16 @@ def with_twins_far_apart(mixture, x, rng):
     return mixture, draw(mixture, len(x))
 
 
+def in_levels(mixture, x, rng):
+    """As a patch's scale does, one feature rules out many Gaussians for whole runs of rows."""
+    _, means, variances = mixture
+    means[:, 0], variances[:, 0] = 4.5 * rng.integers(4, size=len(means)), 1
+    x[:, 0] = 4.5 * (np.arange(len(x)) // 35)
+    return mixture, x
+
+
 SPOILS = [
+    in_levels,
     outlying,
     spiked,
     badly_scaled,
@@ -162,9 +171,11 @@ def test_very_long_descriptors_find_their_gaussian(kernels, n_features):
     assert_array_equal(posteriors(kernels, mixture, x, 1.0), expected)
 
 
-def test_a_descriptors_neighbours_change_none_of_its_bits(kernels):
+@pytest.mark.parametrize("spoil", [heavy_tailed, in_levels])
+def test_a_descriptors_neighbours_change_none_of_its_bits(kernels, spoil):
     mixture, rng = random_mixture(70, 21), np.random.default_rng(4)
-    x, order = heavy_tailed(mixture, draw(mixture, 150), rng)[1].astype("f"), rng.permutation(150)
+    mixture, x = spoil(mixture, draw(mixture, 150), rng)
+    x, order = x.astype(np.float32), rng.permutation(150)
     expected = posteriors(kernels, mixture, x, 1e-4)[order[:77]]
     assert_array_equal(posteriors(kernels, mixture, x[order[:77]], 1e-4), expected)
 
