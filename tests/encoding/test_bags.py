@@ -273,3 +273,9 @@ def test_bags_go_through_a_pipeline_in_a_grid_search(kind):
     pipeline, name = make_pipeline(kind(), fk.LinearSVM()), f"{kind.__name__.lower()}__n_components"
     search = GridSearchCV(pipeline, {name: [2, 8]}, cv=2, error_score="raise")
     assert search.fit(bags, labels).best_score_ > 0.9
+
+
+@pytest.mark.parametrize("unit", [1e-60, 1e60])
+def test_vlad_is_normalised_at_scales_that_float32_cannot_hold(unit):
+    bags = [bag * unit for bag in BAGS]
+    assert_accurate(fk.VLAD(3).fit(bags), bags)

@@ -25,6 +25,9 @@ def signed_sqrt_l2(vectors: FloatArray, n_blocks: int = 1) -> FloatArray:
 
     Several blocks are also evened out (intra-normalised), so that no repeated texture rules.
     """
+    if vectors.dtype == np.float64:  # whose scale float32 may not hold
+        largest = np.abs(vectors).max(axis=1, keepdims=True)
+        vectors = vectors / np.where(largest > 0, largest, 1)
     rooted = np.empty(vectors.shape, np.float32)
     native.root_and_normalise(vectors, n_blocks, INTRA_SOFTENING, rooted)
     return rooted
