@@ -10,7 +10,8 @@ from PIL import Image
 import fisherkit as fk
 from fisherkit.arrays import FloatArray
 from fisherkit.descriptors.scenes import Scene
-from fisherkit.encoding.channel import FisherChannel, join_patches
+from fisherkit.encoding.channel import FisherChannel
+from fisherkit.encoding.sampling import join_patches
 from fisherkit.forking import cached_property
 from fisherkit.images.samples import Picture, as_samples
 

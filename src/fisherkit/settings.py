@@ -84,6 +84,7 @@ class Settings(BaseModel):
     # Fisher vectors
     n_components: Size = 256
     assignment: Annotated[Literal["soft", "hard"], AnyCase] = "soft"
+    posterior_threshold: Annotated[float, Field(ge=1e-12, le=1)] | None = 0.01
     intra_normalise: bool = True
     pyramid: bool = False
     mixture_images: Count = 1000
@@ -160,6 +161,7 @@ class Settings(BaseModel):
 # The paper's size. The network that `auto` tries has fewer inputs, to be quick.
 _HYBRID_OUTPUTS = 4096
 _AS_PUBLISHED = {
+    "posterior_threshold": None,
     "intra_normalise": False,
     "mixture_images": 10_000,
     "mixture_descriptors": 1_000_000,

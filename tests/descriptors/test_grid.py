@@ -8,7 +8,7 @@ from fisherkit.descriptors import dense, grid
 from fisherkit.descriptors.dense import ColourStatistics, DenseSift
 from fisherkit.descriptors.grid import PatchGrid
 from fisherkit.descriptors.scenes import Scene
-from fisherkit.encoding.channel import join_patches
+from fisherkit.encoding.sampling import join_patches
 from fisherkit.images.samples import Picture
 from tests import reference
 from tests.kernels.inputs import photo

@@ -8,8 +8,9 @@ import fisherkit as fk
 from fisherkit.descriptors import dense, grid
 from fisherkit.descriptors.dense import ColourStatistics, DenseSift
 from fisherkit.descriptors.scenes import Scene, SceneSource
-from fisherkit.encoding.channel import FisherChannel, draw_patches
+from fisherkit.encoding.channel import FisherChannel
 from fisherkit.encoding.fisher import INTRA_SOFTENING
+from fisherkit.encoding.sampling import draw_patches
 from fisherkit.errors import InputError
 from fisherkit.images.preparer import ImagePreparer
 from fisherkit.images.samples import Picture, as_samples

@@ -45,9 +45,9 @@ def test_a_cache_never_lends_a_fold_an_encoder_that_saw_its_images(dataset, tmp_
     def names(holder):
         return {sample.name for sample in holder.samples}
 
-    def spy(channel, source):
+    def spy(channel, source, drawn):
         seen.append(names(source))
-        return fit(channel, source)
+        return fit(channel, source, drawn)
 
     with using(cache=tmp_path):
         classifier().fit(dataset.samples, dataset.labels)

@@ -6,9 +6,11 @@ from numpy.testing import assert_array_equal
 
 import fisherkit as fk
 from fisherkit.datasets import splits
+from fisherkit.images.preparer import ImagePreparer
+from fisherkit.runtime import memory_choices
 from fisherkit.training import augmentation, build_set
-from tests.spies import narrow_pursuit
-from tests.synthetic import TINY, TINY_FISHNET, TINY_MLP, textures
+from tests.spies import narrow_pursuit, spy
+from tests.synthetic import TINY, TINY_FISHNET, TINY_MLP, bags, textures, write_class_folders
 
 IMAGES, LABELS = textures(8)
 SMALL = TINY | TINY_MLP | TINY_FISHNET | {"random_features": 32}
@@ -140,3 +142,24 @@ def test_an_image_of_weight_zero_is_left_out():
     weighted = classifier().fit(IMAGES, LABELS, sample_weight=np.arange(24) < 18)
     expected = classifier().fit(IMAGES[:18], LABELS[:18]).predict_proba(IMAGES)
     assert_array_equal(weighted.predict_proba(IMAGES), expected)
+
+
+def test_channels_share_one_pass_for_their_descriptors_and_lose_nothing_by_it(monkeypatch):
+    reads = spy(monkeypatch, ImagePreparer, "prepare")
+    shared = classifier().fit(IMAGES, LABELS)
+    assert len(reads) == 2 * len(IMAGES)
+    monkeypatch.setattr(memory_choices, "array_fits_in_memory", lambda n_bytes: n_bytes < 1e6)
+    apart = classifier().fit(IMAGES, LABELS)
+    assert len(reads) == (2 + 3) * len(IMAGES)
+    assert_array_equal(shared.predict_proba(IMAGES), apart.predict_proba(IMAGES))
+
+
+def test_only_models_of_images_drop_more_posteriors(tmp_path):
+    def thresholds(X, y, **settings):
+        fk.save(classifier(**settings).fit(X, y), tmp_path / "model")
+        return {each.threshold for each in fk.load(tmp_path / "model").extractor_.channels}
+
+    assert thresholds(IMAGES, LABELS) == {0.01}
+    assert thresholds(IMAGES, LABELS, posterior_threshold="none") == {None}
+    items, labels = bags()
+    assert thresholds(write_class_folders(tmp_path, items, labels, ".npy"), labels) == {None}

@@ -2,15 +2,13 @@
 
 import copy
 import math
-from collections.abc import Collection, Iterator, Sequence
-from functools import reduce
-from typing import Any, Protocol, Self
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Protocol, Self
 
 import numpy as np
 
-from fisherkit.arrays import FloatArray
+from fisherkit.arrays import FloatArray, IntArray
 from fisherkit.base import Estimator
-from fisherkit.descriptors.dense import GridDescriptor
 from fisherkit.descriptors.patches import Descriptor, OwnDescriptors, Patches
 from fisherkit.descriptors.scenes import Scene, SceneSource
 from fisherkit.encoding import pyramid
@@ -18,15 +16,14 @@ from fisherkit.encoding.em import fit_mixture
 from fisherkit.encoding.fisher import fisher_gradients, signed_sqrt_l2
 from fisherkit.encoding.mixture import Assignment, Mixture, Statistics
 from fisherkit.encoding.projection import Projection
+from fisherkit.encoding.sampling import draw_from_samples, join_patches
 from fisherkit.encoding.strays import describe_stray, usual_rows
 from fisherkit.errors import InputError, UnreadableSampleError
 from fisherkit.forking import cached_property
-from fisherkit.runtime.executors import thread_map
 from fisherkit.runtime.progress import notice_once
 
 _ROWS_FOR_PROJECTION = 100_000
 _LEAST_ROWS_PER_COMPONENT = 8
-_MOST_ROWS_PER_PIECE = 1 << 14  # an image of the default size is one piece
 _AMPLE_SAMPLES, _PULL, _MOST_PULL = 300, 1.5, 0.4
 
 
@@ -77,6 +74,7 @@ class FisherChannel(Estimator):
     """
 
     batch_size = 1
+    added_params = ("threshold",)
 
     def __init__(
         self,
@@ -104,15 +102,16 @@ class FisherChannel(Estimator):
         self.intra_normalise = intra_normalise
         self.threshold = threshold
 
-    def fit(self, source: SceneSource) -> Self:
-        """Learn the PCA and the mixture from equally many descriptors of each sample."""
-        job = (self.descriptor, math.ceil(self.n_descriptors / len(source)), self.random_state)
-        drawn = dict(source.map(_draw_patches, job, f"Sampling {self.name}"))
+    def fit(self, source: SceneSource, drawn: dict[int, Patches] | None = None) -> Self:
+        """Learn the PCA and the mixture. It empties `drawn`, from `draw_from_samples`, if given."""
+        if drawn is None:
+            job = [self.descriptor], self.n_descriptors, self.random_state
+            (drawn,) = draw_from_samples(source, *job)
         owners = np.array(list(drawn)).repeat([len(each.descriptors) for each in drawn.values()])
         if len(owners) == 0:
             raise InputError("No sample has a usable descriptor. Check the files and their masks.")
         sample = join_patches(list(drawn.values()))
-        del drawn
+        drawn.clear()
         descriptors, self.projection_ = sample.descriptors, None
         if isinstance(self.descriptor, OwnDescriptors):
             rows = usual_rows(descriptors, owners, lambda row: source.samples[row].name)
@@ -169,10 +168,13 @@ class FisherChannel(Estimator):
                     patches.descriptors[:, axis] = patches.positions[:, axis]
             yield patches
 
-    def statistics(self, chunks: Iterator[Patches] | Sequence[Patches]) -> Statistics:
+    def statistics(self, chunks: Iterable[Patches]) -> Statistics:
         """The sums over a scene's usable patches: for each tile if there is a pyramid."""
-        pieces = (piece for each in chunks for piece in _pieces(each.masked()))
-        return reduce(Statistics.plus, thread_map(self._piece_statistics, pieces))
+        usable = (each.masked() for each in chunks)
+        bags = ((each.descriptors, None, self._tiles(each)) for each in usable)
+        return self.mixture_.summed(
+            bags, self.thresholded(), pyramid.N_TILES if self.pyramid else 1
+        )
 
     def vector(self, statistics: Statistics) -> FloatArray:
         """The normalised blocks, joined."""
@@ -197,14 +199,8 @@ class FisherChannel(Estimator):
             return None
         return self.projection_.affine(3 if self.position else 0)
 
-    def _piece_statistics(self, patches: Patches) -> Statistics:
-        if not self.pyramid:
-            return self.mixture_.statistics(patches.descriptors, self.thresholded())
-        assert patches.positions is not None
-        tiles = pyramid.tiles_of(patches.positions)
-        return self.mixture_.statistics(
-            patches.descriptors, self.thresholded(), regions=tiles, n_regions=pyramid.N_TILES
-        )
+    def _tiles(self, patches: Patches) -> IntArray | None:
+        return pyramid.tiles_of(np.asarray(patches.positions)) if self.pyramid else None
 
 
 def affordable_components(wanted: int, n_descriptors: int, name: str) -> int:
@@ -229,42 +225,3 @@ def loosened(mixture: Mixture, n_samples: int) -> Mixture:
     pull = min(_MOST_PULL, _PULL * math.sqrt(1 / n_samples - 1 / _AMPLE_SAMPLES))
     means = mixture.means + pull * (mixture.weights @ mixture.means - mixture.means)
     return Mixture(mixture.weights, means, mixture.variances)
-
-
-def draw_patches(chunks: Iterator[Patches], count: int, rng: np.random.Generator) -> Patches:
-    """At most `count` usable patches, drawn evenly from all chunks."""
-    drawn, priorities = [], []
-    for chunk in chunks:
-        patches = chunk.masked()
-        priority = rng.random(len(patches.descriptors))
-        rows = np.argpartition(priority, count)[:count] if len(priority) > count else slice(None)
-        drawn.append(_take(patches, rows))
-        priorities.append(priority[rows])
-    return _take(join_patches(drawn), np.argsort(np.concatenate(priorities))[:count])
-
-
-def join_patches(parts: Sequence[Patches]) -> Patches:
-    """One set of patches from several."""
-    positions = [part.positions for part in parts if part.positions is not None]
-    descriptors = np.concatenate([part.descriptors for part in parts])
-    return Patches(descriptors, np.concatenate(positions) if positions else None)
-
-
-def _take(patches: Patches, rows: Any) -> Patches:
-    positions = None if patches.positions is None else patches.positions[rows]
-    return Patches(patches.descriptors[rows], positions)
-
-
-def _pieces(patches: Patches) -> Iterator[Patches]:
-    """Parts for threads, of equal size so that none counts as few descriptors unless all do."""
-    n = len(patches.descriptors)
-    count = max(1, math.ceil(n / _MOST_ROWS_PER_PIECE))
-    return (_take(patches, slice(n * i // count, n * (i + 1) // count)) for i in range(count))
-
-
-def _draw_patches(job: tuple[Descriptor, int, int], scene: Scene) -> Patches:
-    descriptor, count, seed = job
-    rng = np.random.default_rng([seed, scene.row])
-    if isinstance(descriptor, GridDescriptor):
-        return descriptor.draw(scene, count, rng)
-    return draw_patches(descriptor.describe(scene), count, rng)

@@ -1,7 +1,6 @@
 """Fitting a mixture by k-means, then expectation–maximisation."""
 
 from collections.abc import Callable
-from functools import reduce
 
 import numpy as np
 
@@ -26,18 +25,10 @@ _BLOCK_ROWS = 1 << 14
 
 
 def expectation_on_cpu(descriptors: FloatArray, weights: FloatArray | None) -> Expectation:
-    """The E step over threads. Blocks are summed in order, so jobs do not change the result."""
-
-    def expect(mixture: Mixture, n: int, assignment: Assignment) -> Statistics:
-        def block(start: int) -> Statistics:
-            rows = slice(start, min(start + _BLOCK_ROWS, n))
-            return mixture.statistics(
-                descriptors[rows], assignment, None if weights is None else weights[rows]
-            )
-
-        return reduce(Statistics.plus, thread_map(block, range(0, n, _BLOCK_ROWS)))
-
-    return expect
+    """The E step on the kernels."""
+    return lambda mixture, n, assignment: mixture.statistics(
+        descriptors[:n], assignment, None if weights is None else weights[:n]
+    )
 
 
 def fit_mixture(

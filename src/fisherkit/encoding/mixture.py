@@ -1,6 +1,9 @@
 """A diagonal Gaussian mixture, and its statistics on the compiled kernel."""
 
+import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +12,7 @@ from fisherkit._kernels import native
 from fisherkit.arrays import FloatArray, IntArray
 from fisherkit.errors import InputError
 from fisherkit.forking import cached_property
+from fisherkit.runtime.executors import thread_map
 
 # A Gaussian is dropped when its posterior is under this share of the best one's.
 THRESHOLDS = {"soft": 1e-4, "hard": 1.0}
@@ -17,8 +21,10 @@ FEW_DESCRIPTORS, FINE_THRESHOLD = 1000, 1e-6
 
 # "soft" or "hard" as above, or the threshold itself for any number of descriptors.
 Assignment = str | float
+# Descriptors (n, D), with their weights (n,) and regions (n,) or None.
+Part = tuple[FloatArray, FloatArray | None, IntArray | None]
 
-_BLOCK_ROWS = 1 << 16  # the kernel sums in float32
+_MOST_ROWS_PER_PIECE = 1 << 14  # the kernel sums in float32; a default image is one piece
 _LEAST_LIKELIHOOD = -1e30  # under it, the sums of squared residuals may overflow
 
 
@@ -66,25 +72,31 @@ class Mixture:
         n_regions: int = 1,
     ) -> Statistics:
         """Sums over `descriptors` (n, D), each with a weight and in one of `n_regions` regions."""
-        threshold = _threshold(assignment, len(descriptors))
-        total = None
-        for start in range(0, max(1, len(descriptors)), _BLOCK_ROWS):
-            rows = slice(start, start + _BLOCK_ROWS)
+        return self.summed([(descriptors, weights, regions)], assignment, n_regions)
+
+    def summed(
+        self, bags: Iterable[Part], assignment: Assignment, n_regions: int = 1
+    ) -> Statistics:
+        """The `statistics` of all the bags together, in pieces on the run's threads."""
+
+        def of_piece(piece: tuple[Part, slice]) -> Statistics:
+            (descriptors, *others), rows = piece
             counts = np.empty((n_regions, len(self.weights)), np.float32)
             moments = np.empty((n_regions, 2, *self.means.shape), np.float32)
             log_likelihood = self._kernel.statistics(
                 self._in_kernel_frame(descriptors[rows]),
-                threshold,
-                None if weights is None else weights[rows],
-                None if regions is None else regions[rows],
+                _threshold(assignment, len(descriptors)),
+                *(None if each is None else each[rows] for each in others),
                 counts,
                 moments,
             )
             if self._frame is not None:
                 log_likelihood -= float(counts.sum() * np.log(self._frame[1]).sum())
-            block = Statistics(counts, moments, log_likelihood)
-            total = block if total is None else total.plus(block)
-        assert total is not None
+            return Statistics(counts, moments, log_likelihood)
+
+        pieces: Iterable[Any] = ((bag, rows) for bag in bags for rows in _pieces(len(bag[0])))
+        pieces = list(pieces) if isinstance(bags, list) else pieces  # a lone one needs no thread
+        total = reduce(Statistics.plus, thread_map(of_piece, pieces))
         if not total.log_likelihood > _LEAST_LIKELIHOOD:
             raise InputError("Some descriptors lie too far from the mixture for float32.")
         return total
@@ -117,6 +129,11 @@ class Mixture:
     def __reduce__(self) -> tuple[Any, ...]:
         # The kernel's layout suits this CPU only, so a copy for a worker leaves it behind.
         return type(self), (self.weights, self.means, self.variances)
+
+
+def _pieces(n_rows: int) -> Iterator[slice]:
+    count = max(1, math.ceil(n_rows / _MOST_ROWS_PER_PIECE))
+    return (slice(n_rows * i // count, n_rows * (i + 1) // count) for i in range(count))
 
 
 def _threshold(assignment: Assignment, n_descriptors: int) -> float:

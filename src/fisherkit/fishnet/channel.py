@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -16,18 +16,12 @@ from fisherkit.datasets.splits import spread_subset
 from fisherkit.datasets.targets import Targets
 from fisherkit.descriptors.patches import Patches
 from fisherkit.descriptors.scenes import Scene, SceneSource
-from fisherkit.encoding.channel import (
-    Channel,
-    FisherChannel,
-    affordable_components,
-    draw_patches,
-    join_patches,
-    loosened,
-)
+from fisherkit.encoding.channel import Channel, FisherChannel, affordable_components, loosened
 from fisherkit.encoding.em import fit_mixture
 from fisherkit.encoding.fisher import fisher_gradients, signed_sqrt_l2
 from fisherkit.encoding.mixture import THRESHOLDS, Mixture, Statistics
 from fisherkit.encoding.projection import Projection
+from fisherkit.encoding.sampling import draw_patches, join_patches
 from fisherkit.errors import InputError
 from fisherkit.fishnet.directions import METHODS, cross_fit_directions
 from fisherkit.fishnet.layer import FisherLayer, as_blocks
@@ -245,11 +239,8 @@ class FishnetChannel(Estimator):
 
 def _top_vector(fishnet: FishnetChannel, scene: Scene) -> FloatArray:
     mixture, chunks = fishnet._top_mixture, fishnet._top_features(scene)
-    sums = (
-        mixture.statistics(each.masked().descriptors, fishnet.first.thresholded())
-        for each in chunks
-    )
-    counts, moments, _ = reduce(Statistics.plus, sums)
+    bags = ((each.masked().descriptors, None, None) for each in chunks)
+    counts, moments, _ = mixture.summed(bags, fishnet.first.thresholded())
     # The root alone, without intra-normalisation: it is all that local vectors share.
     return signed_sqrt_l2(fisher_gradients(mixture, counts, moments))[0]
 

@@ -58,6 +58,8 @@ class ImagePreparer(Estimator):
 
     faint_span_ = 0.01  # for older files, which did not record it
 
+    added_params = ("band_axis",)
+
     def __init__(
         self,
         max_pixels: int | None = 100_000,
@@ -71,11 +73,6 @@ class ImagePreparer(Estimator):
         self.bands = bands
         self.draft = draft
         self.band_axis = band_axis
-
-    @property
-    def run_params(self) -> tuple[str, ...]:
-        """An unset `band_axis` is not saved: older indexes know their model by its digest."""
-        return ("band_axis",) if self.band_axis is None else ()
 
     def fit(self, samples: Iterable[Any], y: object = None) -> Self:
         """Learn the bands and the range of values from a few samples, evenly spread."""

@@ -14,9 +14,10 @@ from fisherkit.descriptors.patches import Patches
 from fisherkit.descriptors.scenes import Scene
 from fisherkit.encoding import pyramid
 from fisherkit.encoding.bags import FisherVector
-from fisherkit.encoding.channel import FisherChannel, join_patches
+from fisherkit.encoding.channel import FisherChannel
 from fisherkit.encoding.mixture import Mixture
 from fisherkit.encoding.projection import Projection
+from fisherkit.encoding.sampling import join_patches
 from fisherkit.nn import mixture
 from fisherkit.nn.dense import DESCRIPTORS, Pyramid
 from fisherkit.nn.gpu.float16_mixture import Float16Mixture

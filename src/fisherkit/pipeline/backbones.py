@@ -183,7 +183,7 @@ class TokenChannel(FisherChannel):
             intra_normalise=settings.intra_normalise,
         )
 
-    def fit(self, source: SceneSource) -> Self:
+    def fit(self, source: SceneSource, drawn: Any = None) -> Self:
         order = np.random.default_rng(self.random_state).permutation(len(source))
         samples = [source.samples[row] for row in np.sort(order[:_IMAGES_FOR_A_MIXTURE])]
         return super().fit(SceneSource(source.preparer, samples))

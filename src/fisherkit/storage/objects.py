@@ -5,6 +5,8 @@ A class listed in `KINDS` may define:
 - `format_version`, 1 by default, raised whenever its settings or state change meaning;
 - the classmethod `migrate(version, settings, state)`, which brings an older pair up to date;
 - `run_params`, the constructor arguments that concern one run only and are not saved;
+- `added_params`, arguments newer than the kind, which are not saved while they are None. So an
+  older object keeps its digest, by which an index knows its encoder;
 - `_saved_at(path)` and `_loaded_from(path)`, which give the object to write or to return, if it
   names other files relative to its own.
 """
@@ -139,7 +141,8 @@ class _Writer:
     def _encode_object(self, obj: Any) -> dict[str, Any]:
         kind = _kind_of(type(obj))
         settings, state = _settings_and_state(obj)
-        unsaved = getattr(obj, "run_params", ())
+        unset = (name for name in getattr(obj, "added_params", ()) if settings[name] is None)
+        unsaved = (*getattr(obj, "run_params", ()), *unset)
         node = {
             "kind": kind,
             "version": getattr(obj, "format_version", 1),

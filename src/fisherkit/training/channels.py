@@ -14,9 +14,10 @@ from fisherkit.cache.keys import channel_key, for_the_cache
 from fisherkit.datasets.targets import Targets
 from fisherkit.descriptors.dense import ColourStatistics, DenseSift
 from fisherkit.descriptors.grid import PatchGrid
-from fisherkit.descriptors.patches import Descriptor, OwnDescriptors
+from fisherkit.descriptors.patches import Descriptor, OwnDescriptors, Patches
 from fisherkit.descriptors.scenes import SceneSource
 from fisherkit.encoding.channel import Channel, FisherChannel
+from fisherkit.encoding.sampling import draw_from_samples
 from fisherkit.errors import InputError
 from fisherkit.images.preparer import ImagePreparer
 from fisherkit.images.samples import Sample
@@ -24,6 +25,7 @@ from fisherkit.pipeline.backbones import Backbone, PooledChannel, TokenChannel
 from fisherkit.pipeline.blocks import Weights, normalised
 from fisherkit.pipeline.extractor import Extractor
 from fisherkit.pipeline.image_memory import check_image_memory
+from fisherkit.runtime import memory_choices
 from fisherkit.runtime.progress import notice_once
 
 if TYPE_CHECKING:
@@ -78,6 +80,7 @@ def plan_channels(settings: "Settings", preparer: ImagePreparer) -> list[FisherC
             settings.mixture_descriptors,
             settings.seed,
             settings.intra_normalise,
+            None if preparer.holds_bags_ else settings.posterior_threshold,
         )
 
     if preparer.holds_bags_:
@@ -129,10 +132,22 @@ def fit_extractor(source: SceneSource, n_samples: int, settings: "Settings") -> 
         )
         settings = settings.model_copy(update={"n_components": most})
     fused = plan_fused(settings, source.preparer)
-    channels = [
-        remember(channel_key(source, channel), partial(channel.fit, source))
-        for channel in plan_channels(settings, source.preparer)
-    ]
+    planned = plan_channels(settings, source.preparer)
+    drawn: dict[int, dict[int, Patches]] = {}
+
+    n_bytes = 4 * max(128, 32 * source.preparer.n_bands_) * settings.mixture_descriptors
+    shares_pass = memory_choices.array_fits_in_memory(len(planned) * n_bytes)
+
+    def fit(number: int) -> FisherChannel:
+        # One pass over the images draws for this channel and all later ones on a grid.
+        later = [n for n in range(number, len(planned)) if type(planned[n]) is FisherChannel]
+        if shares_pass and number in later and number not in drawn:
+            descriptors = [planned[n].descriptor for n in later]
+            job = descriptors, settings.mixture_descriptors, settings.seed
+            drawn.update(zip(later, draw_from_samples(source, *job), strict=True))
+        return planned[number].fit(source, drawn.pop(number, None))
+
+    channels = [remember(channel_key(source, c), partial(fit, n)) for n, c in enumerate(planned)]
     return Extractor(source.preparer, (*channels, *fused))
 
 

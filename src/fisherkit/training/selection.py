@@ -14,7 +14,8 @@ from fisherkit.training.trainer import LINEAR_HEADS, Recipe, Trainer
 
 _ENOUGH_HELD_OUT = 300  # for a head that must be trained anew in each fold
 _MEMBERS_IN_A_TRIAL = 2  # a bag's scores are calibrated on those of a small bag
-_FEWEST_ROWS_FOR_AN_MLP = 1_000  # under which `auto` does not try one
+# Under so many images `auto` tries no MLP: for one label an image, and for several.
+_FEWEST_ROWS_FOR_AN_MLP = {False: 5_000, True: 1_000}
 _GAMMAS = (0.25, 0.5, 1.0, 2.0, 4.0)  # for rows of unit length
 
 
@@ -36,14 +37,14 @@ class Trial:
         return {name: float(share) for name, share in shares}
 
 
-def open_heads(settings: Settings, n_training: int) -> list[str]:
+def open_heads(settings: Settings, n_training: int, multilabel: bool) -> list[str]:
     """The one head that the settings fix, or the two that `auto` compares."""
     if settings.head != "auto":
         return [settings.head]
     if settings.arch == "hybrid":
         return ["mlp"]
     is_mlp_asked_for = settings.search or settings.ensemble > 1
-    has_enough = n_training >= _FEWEST_ROWS_FOR_AN_MLP
+    has_enough = n_training >= _FEWEST_ROWS_FOR_AN_MLP[multilabel]
     is_open = settings.arch == "auto" and (is_mlp_asked_for or has_enough)
     return ["svm", "mlp"] if is_open else ["svm"]
 
@@ -59,7 +60,8 @@ def try_heads(trainer: Trainer, blocks: Sequence[str]) -> list[Trial]:
         is_reduced = is_wide or settings.arch == "hybrid" or settings.reduction == "supervised"
         return _trial(trainer, Recipe(weights, head, C, is_reduced, _options(trainer, head)))
 
-    trials = [trial(head) for head in open_heads(settings, trainer.data.is_training.sum())]
+    heads = open_heads(settings, trainer.data.is_training.sum(), trainer.data.targets.multilabel)
+    trials = list(map(trial, heads))
     if len(trials) == 1:
         return trials
     linear, mlp = trials

@@ -20,6 +20,7 @@ _OF_IMAGES = (
     "colour_dimensions",
     "position",
     "pyramid",
+    "posterior_threshold",
 )
 _OF_MIXTURES = (
     "n_components",
@@ -92,7 +93,12 @@ def _channel_rules(settings: "Settings", preparer: ImagePreparer) -> list[Rule]:
     return [
         (["descriptor_dimensions"], features <= {"sift", COLOUR}, "sift and lcs have their own"),
         (["token_components"], features <= {"sift", COLOUR}, "no feature is a pretrained network"),
-        (_GRID, not features & {"sift", COLOUR}, "the features include neither sift nor lcs"),
+        (["posterior_threshold"], settings.assignment == "hard", "the assignment is hard"),
+        (
+            (*_GRID, "posterior_threshold"),
+            not features & {"sift", COLOUR},
+            "the features include neither sift nor lcs",
+        ),
         (_SIFT, "sift" not in features, "the features do not include sift"),
         (["pyramid", "colour_weight"], features == {COLOUR}, "the features are lcs alone"),
         (colour, COLOUR not in features, "the features do not include lcs"),

@@ -9,7 +9,7 @@ import fisherkit as fk
 from fisherkit.descriptors.dense import ColourStatistics, DenseSift
 from fisherkit.descriptors.grid import PatchGrid
 from fisherkit.descriptors.scenes import Scene
-from fisherkit.encoding.channel import join_patches
+from fisherkit.encoding.sampling import join_patches
 from fisherkit.images.samples import Picture
 from fisherkit.nn.channel import Bags
 from fisherkit.nn.dense import Canvas, Pyramid

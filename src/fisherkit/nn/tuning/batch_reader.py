@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from fisherkit.descriptors.scenes import Scene
-from fisherkit.encoding.channel import draw_patches
+from fisherkit.encoding.sampling import draw_patches
 from fisherkit.images.samples import Picture
 from fisherkit.linalg.rows import spans
 from fisherkit.nn.channel import Bags, ChannelTwin, centred_patches, is_dense
