@@ -65,6 +65,16 @@ def deep(fit):
     return fit(n_layers=3)
 
 
+def test_the_first_channels_threshold_reaches_every_layer(first, source):
+    def vectors(assignment, threshold):
+        below = copy.copy(first)
+        below.assignment, below.threshold = assignment, threshold
+        network = FisherNetworkChannel(below, assignment=assignment, **SMALL)
+        return network.fit(source, as_targets(LABELS), FOLDS).encode(scenes_of(source)[:2])
+
+    np.testing.assert_array_equal(vectors("soft", 1.0), vectors("hard", None))
+
+
 def test_the_first_blocks_are_the_shallow_channels(deep, first, source):
     assert deep.name == "sift"
     assert deep.blocks == {"sift": 128, "sift/pyramid": 896, "sift/fv2": 128, "sift/fv3": 128}
