@@ -33,3 +33,16 @@ def test_every_kind_has_a_fixture_of_its_present_version():
         for kind, (module, name) in places.items()
     }
     assert present - held == set()
+
+
+@pytest.mark.parametrize("name", ["encoder-1", "fishnet-1", "pretrained-1", "transfer-1"])
+def test_an_older_encoder_is_saved_with_its_own_settings_alone(name, monkeypatch, tmp_path):
+    """An index knows its encoder by a digest of these."""
+    monkeypatch.chdir(FOLDER)
+    fk.save(fk.load(f"{name}.fisher"), tmp_path / "again")
+
+    def names(path):
+        objects = TensorFile(path).manifest["objects"][:-1]
+        return [(each["kind"], [*each["settings"], *each["state"]]) for each in objects]
+
+    assert names(tmp_path / "again") == names(f"{name}.fisher")

@@ -58,6 +58,8 @@ class Backbone:
     deviation: tuple[float, ...]
     bands: tuple[int, ...] = (0, 1, 2)
 
+    added_params = ("bands",)
+
     def __post_init__(self) -> None:
         # So that a saved model is refused as it is loaded, before any work.
         self._verified_folder()

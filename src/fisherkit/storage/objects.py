@@ -5,7 +5,7 @@ A class listed in `KINDS` may define:
 - `format_version`, 1 by default, raised whenever its settings or state change meaning;
 - the classmethod `migrate(version, settings, state)`, which brings an older pair up to date;
 - `run_params`, the constructor arguments that concern one run only and are not saved;
-- `added_params`, arguments newer than the kind, which are not saved while they are None. So an
+- `added_params`, arguments newer than the kind, which are not saved at their defaults. So an
   older object keeps its digest, by which an index knows its encoder;
 - `_saved_at(path)` and `_loaded_from(path)`, which give the object to write or to return, if it
   names other files relative to its own.
@@ -141,7 +141,9 @@ class _Writer:
     def _encode_object(self, obj: Any) -> dict[str, Any]:
         kind = _kind_of(type(obj))
         settings, state = _settings_and_state(obj)
-        unset = (name for name in getattr(obj, "added_params", ()) if settings[name] is None)
+        added = getattr(obj, "added_params", ())
+        usual = inspect.signature(type(obj)).parameters if added else {}
+        unset = (name for name in added if settings[name] == usual[name].default)
         unsaved = (*getattr(obj, "run_params", ()), *unset)
         node = {
             "kind": kind,
