@@ -95,7 +95,7 @@ def test_threads_share_a_large_picture_without_changing_a_bit(channel):
 
 
 @pytest.mark.parametrize("count", [1, 50, 10_000])
-@pytest.mark.parametrize("mask", [None, np.tri(90, 110, dtype=bool), np.zeros((90, 110), bool)])
+@pytest.mark.parametrize("mask", [None, np.tri(90, 110, dtype=bool), np.eye(90, 110, dtype=bool)])
 def test_drawn_patches_are_those_drawn_from_all(channel, mask, count):
     scene, descriptor = scene_of(IMAGES[0], mask), channel.descriptor
     found = descriptor.draw(scene, count, np.random.default_rng(0))

@@ -78,3 +78,12 @@ def test_unreadable_image_is_named_in_fit_and_refused_in_transform(layer, caplog
         encoder.transform(images)
     with pytest.raises(fk.InputError, match=r"absent\.png"):
         encoder.set_params(strict=True).fit(images)
+
+
+def test_an_image_with_too_little_data_for_one_patch_gets_no_class():
+    model, spot = fk.ImageClassifier(settings=TINY).fit(IMAGES, LABELS), np.zeros((64, 64), bool)
+    spot[20:30, 20:30] = True
+    with pytest.raises(fk.InputError, match="image 0: no patch of 24 pixels"):
+        model.predict(IMAGES[:1], masks=[spot])
+    spot[8:40, 8:40] = True
+    assert model.predict(IMAGES[:1], masks=[spot]).tolist() == LABELS[:1]

@@ -69,7 +69,7 @@ def test_the_first_channels_threshold_reaches_every_layer(first, source):
     def vectors(assignment, threshold):
         below = copy.copy(first)
         below.assignment, below.threshold = assignment, threshold
-        network = FisherNetworkChannel(below, assignment=assignment, **SMALL)
+        network = FishnetChannel(below, assignment=assignment, **SMALL)
         return network.fit(source, as_targets(LABELS), FOLDS).encode(scenes_of(source)[:2])
 
     np.testing.assert_array_equal(vectors("soft", 1.0), vectors("hard", None))

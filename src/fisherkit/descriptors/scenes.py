@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from fisherkit.arrays import FloatArray, IntArray
+from fisherkit.arrays import IntArray
 from fisherkit.descriptors.grid import PatchGrid, Strip
 from fisherkit.errors import ChangedSampleError, InputError, UnreadableSampleError
 from fisherkit.images.preparer import ImagePreparer
@@ -55,12 +55,12 @@ class Done(NamedTuple):
 
 @dataclass(frozen=True)
 class SceneSource:
-    """Samples and what reads them. `folds` (n,) gives each scene its fold."""
+    """Samples and what reads them. `folds` (n,) is each scene's, and `check` may refuse one."""
 
     preparer: ImagePreparer
     samples: Sequence[Sample]
     folds: IntArray | None = None
-    check_bag: Callable[[FloatArray, str], None] | None = None
+    check: Callable[[Picture | Bag, str], None] | None = None
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -112,8 +112,8 @@ class SceneSource:
         """One sample's content. Raises `UnreadableSampleError` if it cannot be used."""
         with unchanged(sample):
             content = self.preparer.prepare(sample)
-        if self.check_bag is not None and isinstance(content, Bag):
-            self.check_bag(content.descriptors, sample.name)
+        if self.check is not None:
+            self.check(content, sample.name)
         return content
 
     def _tasks(self, rows: IntArray | None) -> list[tuple[IntArray, None]]:

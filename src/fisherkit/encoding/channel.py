@@ -9,6 +9,7 @@ import numpy as np
 
 from fisherkit.arrays import FloatArray, IntArray
 from fisherkit.base import Estimator
+from fisherkit.descriptors.dense import GridDescriptor
 from fisherkit.descriptors.patches import Descriptor, OwnDescriptors, Patches
 from fisherkit.descriptors.scenes import Scene, SceneSource
 from fisherkit.encoding import pyramid
@@ -20,6 +21,7 @@ from fisherkit.encoding.sampling import draw_from_samples, join_patches
 from fisherkit.encoding.strays import describe_stray, usual_rows
 from fisherkit.errors import InputError, UnreadableSampleError
 from fisherkit.forking import cached_property
+from fisherkit.images.samples import Bag, Picture
 from fisherkit.runtime.progress import notice_once
 
 _ROWS_FOR_PROJECTION = 100_000
@@ -48,12 +50,8 @@ class Channel(Protocol):
     def keeping(self, blocks: Collection[str]) -> "Channel":
         """The channel to save when only these blocks are used. It may keep others too."""
 
-
-class BagChannel(Channel, Protocol):
-    """A channel that takes users' own descriptors."""
-
-    def check_bag(self, descriptors: FloatArray, name: str) -> None:
-        """Refuse a bag (n, D) whose vector would tell of one stray value alone."""
+    def check(self, content: Picture | Bag, name: str) -> None:
+        """Raise an `UnreadableSampleError` if the sample's vector would say nothing of it."""
 
 
 class FisherChannel(Estimator):
@@ -155,9 +153,17 @@ class FisherChannel(Estimator):
     def encode(self, scenes: Sequence[Scene]) -> FloatArray:
         return np.stack([self.vector(self.statistics(self.patches(scene))) for scene in scenes])
 
-    def check_bag(self, descriptors: FloatArray, name: str) -> None:
-        if stray := describe_stray(descriptors, self.mixture_, self.projection_):
-            raise UnreadableSampleError(f"{name} {stray}")
+    def check(self, content: Picture | Bag, name: str) -> None:
+        if isinstance(content, Bag):
+            if stray := describe_stray(content.descriptors, self.mixture_, self.projection_):
+                raise UnreadableSampleError(f"{name} {stray}")
+        elif content.mask is not None and isinstance(self.descriptor, GridDescriptor):
+            blank = Picture(np.zeros((*content.mask.shape, 1), np.float32), content.mask)
+            if not any(np.any(strip.usable) for strip in self.descriptor.grid.strips(blank)):
+                raise UnreadableSampleError(
+                    f"Cannot use {name}: no patch of {self.descriptor.grid.patch} pixels lies "
+                    "mostly on its data and inside its mask. Crop it, or set a smaller cell."
+                )
 
     def patches(self, scene: Scene) -> Iterator[Patches]:
         """The scene's descriptors as the mixture sees them: projected, with position appended."""

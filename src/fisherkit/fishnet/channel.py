@@ -25,6 +25,7 @@ from fisherkit.encoding.sampling import draw_patches, join_patches
 from fisherkit.errors import InputError
 from fisherkit.fishnet.directions import METHODS, cross_fit_directions
 from fisherkit.fishnet.layer import FisherLayer, as_blocks
+from fisherkit.images.samples import Bag, Picture
 from fisherkit.linalg.allocation import allocate, release
 from fisherkit.runtime import memory_choices
 from fisherkit.runtime.budget import require_memory
@@ -131,6 +132,9 @@ class FishnetChannel(Estimator):
         kept.layers_ = [layer.without_folds() for layer in self.layers_[: used[-1] + 1]]
         kept.mixtures_ = self.mixtures_[: used[-1] + 1]
         return kept
+
+    def check(self, content: Picture | Bag, name: str) -> None:
+        self.first.check(content, name)
 
     def encode(self, scenes: Sequence[Scene]) -> FloatArray:
         return np.stack([self._vector(scene) for scene in scenes])

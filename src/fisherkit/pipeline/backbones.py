@@ -159,6 +159,9 @@ class PooledChannel:
     def keeping(self, blocks: Collection[str]) -> Self:
         return self
 
+    def check(self, content: Any, name: str) -> None:
+        """Any picture will do."""
+
     def encode(self, scenes: Sequence[Scene]) -> FloatArray:
         return unit_rows(np.stack([output.pooled for output in self.backbone.outputs(scenes)]))
 

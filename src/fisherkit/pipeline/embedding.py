@@ -11,6 +11,7 @@ from fisherkit._kernels import narrow
 from fisherkit.arrays import FloatArray
 from fisherkit.descriptors.scenes import Scene
 from fisherkit.heads.mlp import MLP
+from fisherkit.images.samples import Bag, Picture
 from fisherkit.linalg.rows import map_rows, unit_rows
 from fisherkit.pipeline.blocks import Block, Blocks, WeightedBlocks, Weights
 from fisherkit.pipeline.extractor import SAMPLES_PER_TASK, Extractor, encode_channels
@@ -84,8 +85,8 @@ class FrozenChannel:
     def keeping(self, blocks: Collection[str]) -> "FrozenChannel":
         return self
 
-    def check_bag(self, descriptors: FloatArray, name: str) -> None:
-        self.extractor.check_bag(descriptors, name)
+    def check(self, content: Picture | Bag, name: str) -> None:
+        self.extractor.check(content, name)
 
     def encode(self, scenes: Sequence[Scene]) -> FloatArray:
         # Rounded as in the store, so that the layer sees what it was trained on.

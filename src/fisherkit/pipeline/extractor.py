@@ -4,16 +4,15 @@ import math
 from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, islice
-from typing import cast
 
 import numpy as np
 
 from fisherkit._kernels import narrow
 from fisherkit.arrays import Array, FloatArray, IntArray, Rows
 from fisherkit.descriptors.scenes import Done, Scene, SceneSource
-from fisherkit.encoding.channel import BagChannel, Channel
+from fisherkit.encoding.channel import Channel
 from fisherkit.images.preparer import ImagePreparer
-from fisherkit.images.samples import Sample
+from fisherkit.images.samples import Bag, Picture, Sample
 from fisherkit.images.views import apply_view
 from fisherkit.pipeline.blocks import Block, Blocks
 from fisherkit.pipeline.image_memory import check_image_memory
@@ -77,9 +76,9 @@ class Extractor:
         n_batches = math.ceil(n_samples / _FEWEST_TASKS / self.batch_size)
         return min(SAMPLES_PER_TASK, max(1, n_batches) * self.batch_size)
 
-    def check_bag(self, descriptors: FloatArray, name: str) -> None:
+    def check(self, content: Picture | Bag, name: str) -> None:
         for channel in self.channels:
-            cast(BagChannel, channel).check_bag(descriptors, name)
+            channel.check(content, name)
 
     def encode(
         self,
@@ -89,7 +88,7 @@ class Extractor:
     ) -> Generator[Done]:
         """For each task's rows of `samples`, a dict of the float16 vectors of its outputs."""
         check_image_memory(self.preparer, [samples[row] for rows, _ in tasks for row in rows])
-        source = SceneSource(self.preparer, samples, folds, self.check_bag)
+        source = SceneSource(self.preparer, samples, folds, self.check)
         return source.run(_encode, self, tasks, "Encoding")
 
 
