@@ -31,7 +31,8 @@ def stages(workload: Workload) -> dict[str, Any]:
         list(channel.patches(scenes[image]))
 
     def accumulate(number: int, image: int) -> None:
-        channels[number].mixture_.statistics(workload.bags[image][number])
+        channel = channels[number]
+        channel.mixture_.statistics(workload.bags[image][number], channel.thresholded())
 
     def normalise(image: int) -> None:
         for channel, sums in zip(channels, statistics[image], strict=True):
@@ -51,7 +52,7 @@ def stages(workload: Workload) -> dict[str, Any]:
         plan[f"{_NAMES[channel.name]} and PCA"] = partial(describe, channel), "float32", product
     for number, channel in enumerate(channels):
         name, product = _NAMES[channel.name], 2 * n_patches * 2 * channel.mixture_.means.size
-        plan[f"{name} posteriors and statistics"] = partial(accumulate, number), "int16", product
+        plan[f"{name} posteriors and statistics"] = partial(accumulate, number), "int8", product
     plan["Gradients, root and L2"] = normalise, "copy", 2 * sum(s[1].nbytes for s in statistics[0])
 
     contenders = {name: function for name, (function, _, _) in plan.items()}
@@ -79,10 +80,10 @@ def _peaks(work: Path) -> dict[str, float]:
 
     contenders: dict[str, Any] = {"copy": copy}
     if LEVEL in _FLAGS:
-        built, code = work / f"peak-{LEVEL}.so", Path(__file__).parents[1] / "peak.cpp"
+        built, code = work / f"peak-{LEVEL}.so", Path(__file__).with_name("peak.cpp")
         compiler = ["c++", "-O2", "-shared", "-fPIC", *_FLAGS[LEVEL]]
         subprocess.run([*compiler, code, "-o", built], check=True)
-        for name in ("float32", "int16"):
+        for name in ("float32", "int8"):
             contenders[name] = ctypes.CDLL(str(built))[name]
             contenders[name].restype, contenders[name].argtypes = ctypes.c_double, [ctypes.c_long]
     ms, counts = race(contenders, [1_000_000], 30)
