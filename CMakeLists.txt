@@ -35,6 +35,16 @@ file(GLOB kernels CONFIGURE_DEPENDS cpp/*.cpp)
 file(GLOB bindings CONFIGURE_DEPENDS cpp/bindings/*.cpp)
 file(GLOB tests CONFIGURE_DEPENDS cpp/tests/*.cpp)
 
+# A cluster's workers compare this, since their compilers may differ.
+file(GLOB headers CONFIGURE_DEPENDS cpp/*.h cpp/bindings/*.h)
+foreach(source IN LISTS headers kernels bindings)
+  file(READ ${source} text)
+  string(MD5 digest "${digest}${text}")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${source})
+endforeach()
+set_source_files_properties(cpp/bindings/module.cpp PROPERTIES
+                            COMPILE_DEFINITIONS FISHERKIT_SOURCE_DIGEST="${digest}")
+
 foreach(level IN LISTS levels)
   add_library(kernels_${level} OBJECT ${kernels})
   set_target_properties(kernels_${level} PROPERTIES POSITION_INDEPENDENT_CODE ON

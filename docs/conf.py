@@ -2,9 +2,8 @@
 
 from docutils import nodes
 from sphinx.util.docutils import SphinxDirective
-from typer.main import get_command
 
-from fisherkit.cli import build_app
+from fisherkit.cli import app as group
 
 project = "fisherkit"
 copyright = "the fisherkit authors"
@@ -26,10 +25,10 @@ class Commands(SphinxDirective):
     """A section with each command's `--help`."""
 
     def run(self):
-        group = get_command(build_app())
         parent = group.context_class(group, info_name="fisherkit", terminal_width=96)
         sections = []
-        for name, command in group.commands.items():
+        for name in group.list_commands(parent):
+            command = group.get_command(parent, name)
             text = command.get_help(command.context_class(command, parent, info_name=name))
             section = nodes.section("", nodes.title(text=name), ids=[name])
             section += nodes.literal_block(text, text, language="text")

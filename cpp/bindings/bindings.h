@@ -31,6 +31,6 @@ inline void require(bool condition, const char* message) {
 void bind_images(nb::module_& module);
 void bind_mixture(nb::module_& module);
 void bind_heads(nb::module_& module);
-void bind_network(nb::module_& module);
+void bind_fishnet(nb::module_& module);
 
 }  // namespace fisherkit

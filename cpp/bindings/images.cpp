@@ -4,7 +4,7 @@
 
 #include "bindings.h"
 #include "colour.h"
-#include "halves.h"
+#include "float16.h"
 #include "resize.h"
 #include "sift.h"
 

@@ -10,9 +10,10 @@
 DEFINE_MODULE(FISHERKIT_MODULE, module) {
   // An interrupted run exits while its threads still hold mixtures, which is no leak.
   nanobind::set_leak_warnings(false);
+  module.attr("source_digest") = FISHERKIT_SOURCE_DIGEST;
   module.def("supported_levels", &fisherkit::supported_levels);
   fisherkit::bind_images(module);
   fisherkit::bind_mixture(module);
   fisherkit::bind_heads(module);
-  fisherkit::bind_network(module);
+  fisherkit::bind_fishnet(module);
 }

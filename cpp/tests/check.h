@@ -32,6 +32,6 @@ Doubles project(const Doubles& rows, Index depth, const FloatValues& affine);
 void test_images();
 void test_mixture();
 void test_heads();
-void test_network();
+void test_fishnet();
 
 }  // namespace fisherkit::tests

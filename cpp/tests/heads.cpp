@@ -2,7 +2,7 @@
 
 #include "check.h"
 #include "dual_sweep.h"
-#include "halves.h"
+#include "float16.h"
 #include "momentum.h"
 #include "quantiser.h"
 

@@ -64,7 +64,7 @@ int main() {
   test_images();
   test_mixture();
   test_heads();
-  test_network();
+  test_fishnet();
   std::printf("%s: %d of %d checks failed.\n", level, n_failures, n_checks);
   return n_failures > 0;
 }

@@ -54,7 +54,7 @@ needs_linux = pytest.mark.skipif(not Path("/proc/self/status").exists(), reason=
 def test_help_imports_no_numerical_library():
     outcome = finish(start("--help", first=LIST_MODULES))
     assert outcome.status == 0 and "fit-encoder" in outcome.out
-    assert {"typer", "numpy", "sklearn", "pydantic"} & set(outcome.err.split()) == {"typer"}
+    assert {"click", "numpy", "sklearn", "pydantic"} & set(outcome.err.split()) == {"click"}
 
 
 @pytest.mark.parametrize("model", ["svm_file", "hybrid_file"])

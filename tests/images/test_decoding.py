@@ -240,7 +240,7 @@ def test_a_photo_needs_no_heavy_import(tmp_path):
     Image.fromarray(RGB).save(tmp_path / "a.jpg")
     script = (
         "import sys; from fisherkit.images import preparer, samples, views;"
-        "s = samples.as_samples(sys.argv[1:]); preparation.ImagePreparer().fit(s).prepare(s[0]);"
+        "s = samples.as_samples(sys.argv[1:]); preparer.ImagePreparer().fit(s).prepare(s[0]);"
         "assert not {'sklearn', 'scipy', 'h5py', 'tifffile', 'imagecodecs'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script, tmp_path / "a.jpg"], check=True)

@@ -2,14 +2,14 @@ import sys
 
 import pytest
 import torch
-import typer
 
 import fisherkit as fk
-from fisherkit.cli import build_app, main
+from fisherkit.cli import app, main
 
 COMMANDS = {
     name: command
-    for name, command in typer.main.get_command(build_app()).commands.items()
+    for name in app.list_commands(None)
+    for command in [app.get_command(None, name)]
     if any(parameter.name == "device" for parameter in command.params)
 }
 

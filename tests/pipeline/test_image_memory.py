@@ -1,3 +1,4 @@
+import threading
 import tracemalloc
 
 import numpy as np
@@ -5,10 +6,13 @@ import pytest
 import tifffile
 from PIL import Image
 
+import fisherkit as fk
+from fisherkit.encoding.mixture import Mixture
 from fisherkit.images.preparer import ImagePreparer
 from fisherkit.images.samples import as_samples
 from fisherkit.pipeline import image_memory
 from fisherkit.runtime.context import using
+from tests.synthetic import TINY, textures
 
 TILE = np.random.default_rng(0).integers(1, 256, (100, 100, 4), dtype=np.uint8)
 TILE[:10] = 7
@@ -56,3 +60,21 @@ def test_every_band_of_a_tiff_is_counted(tmp_path, asked_for, options):
     path = tmp_path / "a.tif"
     tifffile.imwrite(path, shape=(30, 1000, 1000), dtype="u1", metadata={"axes": "CYX"}, **options)
     assert asked_for([path], max_pixels=0) > 30 * 16_000_000
+
+
+def test_one_large_image_is_shared_among_threads_and_gives_the_same_bits(monkeypatch):
+    images, _ = textures(2)
+    encoder = fk.ImageEncoder(settings=TINY | {"step": 2, "max_pixels": 0}).fit(images)
+    large, names = np.tile(images[0], (8, 8, 1)), set()
+    expected = encoder.set_params(n_jobs=1).transform([large])
+    both_are_busy, in_frame = threading.Barrier(2, timeout=30), Mixture._in_kernel_frame
+
+    def meeting(mixture, descriptors):
+        if threading.current_thread().name not in names:
+            names.add(threading.current_thread().name)
+            both_are_busy.wait()
+        return in_frame(mixture, descriptors)
+
+    monkeypatch.setattr(Mixture, "_in_kernel_frame", meeting)
+    np.testing.assert_array_equal(encoder.set_params(n_jobs=2).transform([large]), expected)
+    assert len(names) == 2

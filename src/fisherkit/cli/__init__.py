@@ -8,9 +8,9 @@ from contextlib import suppress
 from importlib import import_module
 from typing import NoReturn
 
-import typer
+import click
 
-from fisherkit.cli.options import SectionedCommand, expand_groups
+from fisherkit.cli.commands import Command
 from fisherkit.cli.process import flush_results, prepare_streams, tell, unwinding_on_sigterm
 from fisherkit.errors import InputError
 from fisherkit.runtime.threads import has_running_tasks
@@ -43,34 +43,31 @@ def _fail(message: str, status: int) -> NoReturn:
     sys.exit(status)
 
 
-def _show_version(is_asked: bool) -> None:
-    if is_asked:
-        print(f"fisherkit {import_module('importlib.metadata').version('fisherkit')}")
-        raise typer.Exit
+class _Commands(click.Group):
+    """Imports a command only when it is asked for."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [name.replace("_", "-") for name in _COMMANDS]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> Command:
+        if cmd_name not in (names := self.list_commands(ctx)):
+            close = import_module("difflib").get_close_matches(cmd_name, names, n=1)
+            ctx.fail(
+                f"No such command {cmd_name!r}." + "".join(f" Did you mean {c!r}?" for c in close)
+            )
+        module = cmd_name.replace("-", "_")
+        return Command(cmd_name, getattr(import_module(f"{__name__}.{module}"), module))
 
 
-def build_app() -> typer.Typer:
-    """The application, with every command."""
-    app = typer.Typer(
-        add_completion=False,
-        no_args_is_help=True,
-        rich_markup_mode=None,
-        pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    )
-
-    @app.callback()
-    def fisherkit(
-        version: bool = typer.Option(
-            False, "--version", callback=_show_version, is_eager=True, help="Show the version."
-        ),
-    ) -> None:
-        """Turn a folder of images into a classifier, a feature extractor or a search index."""
-
-    for name in _COMMANDS:
-        command = getattr(import_module(f"{__name__}.{name}"), name)
-        app.command(name.replace("_", "-"), cls=SectionedCommand)(expand_groups(command))
-    return app
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(
+    package_name="fisherkit", message="%(prog)s %(version)s", help="Show the version."
+)
+def app() -> None:
+    """Turn a folder of images into a classifier, a feature extractor or a search index."""
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -98,7 +95,7 @@ def _run(arguments: Sequence[str] | None) -> None:
     logger.addHandler(handler)
     try:
         try:
-            build_app()(args=arguments, prog_name="fisherkit")
+            app(args=arguments, prog_name="fisherkit")
         finally:
             flush_results()
     except BrokenPipeError:  # its reader has what it wants, as `head` does
@@ -110,7 +107,7 @@ def _run(arguments: Sequence[str] | None) -> None:
     except OSError as error:
         place = error.filename or "Cannot go on"
         _fail(f"{place}: {error.strerror or error}.", 1)
-    except KeyboardInterrupt:  # while the commands load; later, Typer does the same
+    except KeyboardInterrupt:
         sys.exit(130)
     finally:
         logger.removeHandler(handler)

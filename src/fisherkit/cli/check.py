@@ -4,7 +4,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from fisherkit.cli.options import Data, Json, LabelOptions, option
+from fisherkit.cli.commands import option
+from fisherkit.cli.options import Data, Json, LabelOptions
 from fisherkit.cli.output import print_json, print_table
 
 if TYPE_CHECKING:

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 import fisherkit as fk
+from fisherkit.cli.commands import option
 from fisherkit.cli.destinations import check_output
 from fisherkit.cli.options import (
     Data,
@@ -14,7 +15,6 @@ from fisherkit.cli.options import (
     Report,
     RunOptions,
     SettingOptions,
-    option,
 )
 from fisherkit.cli.output import print_metrics, print_table
 from fisherkit.errors import InputError

@@ -5,6 +5,7 @@ from itertools import product
 from pathlib import Path
 from typing import Annotated
 
+from fisherkit.cli.commands import option
 from fisherkit.cli.evaluate import evaluate
 from fisherkit.cli.options import (
     ImageOptions,
@@ -13,7 +14,6 @@ from fisherkit.cli.options import (
     ModelOptions,
     RunOptions,
     SettingOptions,
-    option,
 )
 from fisherkit.cli.train import train
 from fisherkit.errors import InputError

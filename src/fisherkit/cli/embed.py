@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Annotated
 
+from fisherkit.cli.commands import argument, option
 from fisherkit.cli.destinations import check_output
-from fisherkit.cli.options import ImageOptions, Json, Paths, RunOptions, argument, option
+from fisherkit.cli.options import ImageOptions, Json, Paths, RunOptions
 from fisherkit.cli.output import print_json
 
 

@@ -3,17 +3,10 @@
 from pathlib import Path
 from typing import Annotated
 
+from fisherkit.cli.commands import argument, option
 from fisherkit.cli.destinations import check_output
 from fisherkit.cli.index import open_index
-from fisherkit.cli.options import (
-    ImageOptions,
-    Json,
-    LabelOptions,
-    Report,
-    RunOptions,
-    argument,
-    option,
-)
+from fisherkit.cli.options import ImageOptions, Json, LabelOptions, Report, RunOptions
 from fisherkit.cli.output import print_metrics
 from fisherkit.errors import InputError
 

@@ -4,8 +4,9 @@ from pathlib import Path
 from typing import Annotated
 
 import fisherkit as fk
+from fisherkit.cli.commands import argument, option
 from fisherkit.cli.destinations import check_output
-from fisherkit.cli.options import ImageOptions, Json, RunOptions, SettingOptions, argument, option
+from fisherkit.cli.options import ImageOptions, Json, RunOptions, SettingOptions
 from fisherkit.cli.output import print_json, print_table
 
 

@@ -3,11 +3,10 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
-
 import fisherkit as fk
+from fisherkit.cli.commands import argument, flag, option
 from fisherkit.cli.destinations import check_output
-from fisherkit.cli.options import ImageOptions, Json, RunOptions, SettingOptions, argument, option
+from fisherkit.cli.options import ImageOptions, Json, RunOptions, SettingOptions
 from fisherkit.cli.output import print_json, print_table
 from fisherkit.errors import InputError
 
@@ -22,10 +21,8 @@ def index(
         Path | None, option("MODEL", "Use this model's layer. [default: learn an encoder]")
     ] = None,
     layer: Annotated[str | None, option("L", "That layer: fv, x0, x1, ... [default: fv]")] = None,
-    compress: Annotated[
-        bool, Option("--compress", help="Keep 76 bytes an image, and search approximately.")
-    ] = False,
-    rebuild: Annotated[bool, Option("--rebuild", help="Replace INDEX, do not update it.")] = False,
+    compress: Annotated[bool, flag("Keep 76 bytes an image, and search approximately.")] = False,
+    rebuild: Annotated[bool, flag("Replace INDEX, do not update it.")] = False,
     settings: SettingOptions,
     images: ImageOptions,
     run: RunOptions,

@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import fisherkit as fk
-from fisherkit.cli.options import Json, argument
+from fisherkit.cli.commands import argument
+from fisherkit.cli.options import Json
 from fisherkit.cli.output import print_json, print_table
 from fisherkit.cli.train import summary_rows
 

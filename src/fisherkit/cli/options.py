@@ -1,18 +1,11 @@
 """Options that several commands share, in groups that a command takes as one argument."""
 
-import dataclasses
-import functools
-import inspect
-import tomllib
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from typer import Argument, Option
-from typer.core import TyperCommand
-
 import fisherkit as fk
+from fisherkit.cli.commands import argument, flag, option
 from fisherkit.errors import InputError
 from fisherkit.limits import LARGEST_COUNT
 
@@ -21,28 +14,20 @@ if TYPE_CHECKING:
     from fisherkit.images.samples import Sample
 
 
-def option(metavar: str, text: str, *names: str) -> Any:
-    """An option that takes a value."""
-    return Option(*names, metavar=metavar, help=text, show_default=False)
-
-
-def argument(metavar: str, text: str) -> Any:
-    """A positional argument."""
-    return Argument(metavar=metavar, help=text, show_default=False)
-
-
 Data = Annotated[
     Path, argument("DATA", "A folder of class folders, a label table or a VOC folder.")
 ]
 Paths = Annotated[list[str], argument("PATH...", "Files or folders.")]
 ModelFile = Annotated[Path, argument("MODEL", "A file written by train.")]
-Json = Annotated[bool, Option("--json", help="Print one JSON object a line.")]
+Json = Annotated[bool, flag("Print one JSON object a line.", "--json")]
 Report = Annotated[Path | None, option("FILE.html", "Also write a report.")]
 
 
 @dataclass(frozen=True)
 class RunOptions:
     """How a long command runs."""
+
+    title = "Running"
 
     jobs: Annotated[int | None, option("N", "Compute threads. [default: all CPUs]")] = None
     memory: Annotated[str | None, option("SIZE", "The memory budget, such as 4G.")] = None
@@ -72,7 +57,9 @@ class RunOptions:
 class ImageOptions:
     """How images are found and read."""
 
-    strict: Annotated[bool, Option("--strict", help="Refuse an unreadable image.")] = False
+    title = "Images"
+
+    strict: Annotated[bool, flag("Refuse an unreadable image.")] = False
     masks: Annotated[Path | None, option("DIR", "A mask for each image.")] = None
     max_pixels: Annotated[
         int | None, option("N", "Shrink larger images to N pixels; 0 keeps their size.")
@@ -112,6 +99,8 @@ class ImageOptions:
 class LabelOptions:
     """Which labels of a data set are read."""
 
+    title = "Labels"
+
     split: Annotated[str | None, option("NAME", "The part of DATA to use, such as val.")] = None
     group: Annotated[
         str | None, option("COLUMN", "A column of the table whose groups stay together.")
@@ -128,6 +117,8 @@ class LabelOptions:
 @dataclass(frozen=True)
 class SettingOptions:
     """Where settings come from. Flags override the file, and the file the preset."""
+
+    title = "Settings"
 
     preset: Annotated[
         str | None, option("NAME", "fast, default, accurate, paper-hybrid or paper-fishnet.")
@@ -167,19 +158,17 @@ class SettingOptions:
 class ModelOptions:
     """What kind of classifier is trained."""
 
+    title = "Model"
+
     arch: Annotated[str | None, option("NAME", "auto, svm, hybrid or fishnet.")] = None
     head: Annotated[str | None, option("NAME", "auto, svm, logistic, mlp, rbf or arccos.")] = None
     ensemble: Annotated[int | None, option("N", "Bag N networks.")] = None
     augment: Annotated[str | None, option("NAME", "none, flip, standard or pursuit.")] = None
-    no_test_augment: Annotated[
-        bool, Option("--no-test-augment", help="Use the copies in training only.")
-    ] = False
+    no_test_augment: Annotated[bool, flag("Use the copies in training only.")] = False
     encoder: Annotated[Path | None, option("MODEL", "Train on this model's frozen layer.")] = None
     layer: Annotated[str, option("L", "That layer: fv, x0, x1, ... [default: fv]")] = "fv"
     fuse: Annotated[str | None, option("BACKBONE", "Fuse with a pretrained network.")] = None
-    finetune: Annotated[
-        bool, Option("--finetune", help="Back-propagate into the unsupervised layers.")
-    ] = False
+    finetune: Annotated[bool, flag("Back-propagate into the unsupervised layers.")] = False
 
     def classifier(
         self, settings: SettingOptions, images: ImageOptions, run: RunOptions
@@ -201,63 +190,14 @@ class ModelOptions:
         )
 
 
-_SECTIONS = {
-    "Model": ModelOptions,
-    "Settings": SettingOptions,
-    "Labels": LabelOptions,
-    "Images": ImageOptions,
-    "Running": RunOptions,
-}
-
-
-class SectionedCommand(TyperCommand):
-    """Lists options by their group. Typer's own panels need Rich, which is slow to import."""
-
-    def format_options(self, ctx: Any, formatter: Any) -> None:
-        titles = {
-            f.name: title for title, cls in _SECTIONS.items() for f in dataclasses.fields(cls)
-        }
-        sections: dict[str, list[Any]] = {name: [] for name in ("Arguments", "Options", *_SECTIONS)}
-        for each in self.get_params(ctx):
-            is_argument = each.param_type_name == "argument"
-            title = "Arguments" if is_argument else titles.get(str(each.name), "Options")
-            sections[title].append(each.get_help_record(ctx))
-        for title, records in sections.items():
-            if records:
-                with formatter.section(title):
-                    formatter.write_dl(records)
-
-
-def expand_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """The command as Typer must see it: each dataclass argument replaced by its fields."""
-    parameters: list[inspect.Parameter] = []
-    groups = {}
-    for name, parameter in inspect.signature(command).parameters.items():
-        if dataclasses.is_dataclass(parameter.annotation):
-            groups[name] = parameter.annotation
-            parameters += inspect.signature(groups[name]).parameters.values()  # type: ignore[arg-type]
-        else:
-            parameters.append(parameter)
-
-    @functools.wraps(command)
-    def expanded(**values: Any) -> None:
-        for name, group in groups.items():
-            fields = {field.name: values.pop(field.name) for field in dataclasses.fields(group)}
-            values[name] = group(**fields)  # type: ignore[operator]
-        command(**values)
-
-    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in parameters]
-    expanded.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    expanded.__annotations__ = {each.name: each.annotation for each in parameters}
-    return expanded
-
-
 def _is_preset(key: str) -> bool:
     return key.strip().lower() == "preset"
 
 
 def _read_config(path: Path) -> dict[str, Any]:
     """The file's settings by their proper names, and its `preset` if it has one."""
+    import tomllib
+
     from fisherkit.settings import with_known_keys
 
     try:

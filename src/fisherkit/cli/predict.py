@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
+from fisherkit.cli.commands import option
 from fisherkit.cli.destinations import check_output
-from fisherkit.cli.options import ImageOptions, Json, ModelFile, Paths, RunOptions, option
+from fisherkit.cli.options import ImageOptions, Json, ModelFile, Paths, RunOptions
 from fisherkit.cli.output import print_json, print_table
 from fisherkit.errors import InputError
 

@@ -2,9 +2,10 @@
 
 from typing import Annotated
 
+from fisherkit.cli.commands import option
 from fisherkit.cli.destinations import check_output
 from fisherkit.cli.index import IndexFile, open_index
-from fisherkit.cli.options import ImageOptions, Json, Paths, Report, RunOptions, option
+from fisherkit.cli.options import ImageOptions, Json, Paths, Report, RunOptions
 from fisherkit.cli.output import print_json, print_table
 from fisherkit.errors import InputError
 

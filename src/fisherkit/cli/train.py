@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import fisherkit as fk
+from fisherkit.cli.commands import option
 from fisherkit.cli.destinations import check_output
 from fisherkit.cli.options import (
     Data,
@@ -14,7 +15,6 @@ from fisherkit.cli.options import (
     ModelOptions,
     RunOptions,
     SettingOptions,
-    option,
 )
 from fisherkit.cli.output import print_json, print_table
 from fisherkit.errors import InputError

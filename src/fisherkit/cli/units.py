@@ -4,8 +4,9 @@ import re
 from pathlib import Path
 from typing import Annotated
 
+from fisherkit.cli.commands import argument, option
 from fisherkit.cli.destinations import check_output
-from fisherkit.cli.options import ImageOptions, Json, RunOptions, argument, option
+from fisherkit.cli.options import ImageOptions, Json, RunOptions
 from fisherkit.cli.output import print_json, print_table
 from fisherkit.errors import InputError
 

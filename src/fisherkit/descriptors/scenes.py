@@ -1,6 +1,6 @@
 """Samples as channels see them, and the one way in which they are read in parallel."""
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -76,9 +76,11 @@ class SceneSource:
 
         The work goes to threads or the cluster. A scene is read when `function` asks for it.
         """
-        parcels = (
+        parcels: Iterable[Any] = (
             ([self._entry(row) for row in rows.tolist()], request) for rows, request in tasks
         )
+        # A lone task stays on this thread, so that all threads can share its image.
+        parcels = list(parcels) if len(tasks) == 1 else parcels
         reader = replace(self, samples=(), folds=None)  # which travels to workers
         with track(description, sum(len(rows) for rows, _ in tasks)) as advance:
             for done, notes in distribute(_run_task, (reader, function, shared), parcels):

@@ -3,19 +3,21 @@
 import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from fisherkit._kernels import narrow
 from fisherkit.arrays import FloatArray
 from fisherkit.descriptors.scenes import Scene
-from fisherkit.heads.mlp import MLP
 from fisherkit.images.samples import Bag, Picture
 from fisherkit.linalg.rows import map_rows, unit_rows
 from fisherkit.pipeline.blocks import Block, Blocks, WeightedBlocks, Weights
 from fisherkit.pipeline.extractor import SAMPLES_PER_TASK, Extractor, encode_channels
 from fisherkit.runtime.executors import thread_map
+
+if TYPE_CHECKING:
+    from fisherkit.heads.mlp import MLP
 
 _CACHED_VALUES = 1 << 18  # whose copies stay in a core's cache
 
@@ -37,7 +39,7 @@ def apply_stages(stages: Iterable[Stage | None], vectors: Any) -> Any:
 class HiddenLayer:
     """Hidden layer `depth` of each member of a bag, at unit length, side by side."""
 
-    members: tuple[MLP, ...]
+    members: tuple["MLP", ...]
     depth: int
 
     def transform(self, X: Any) -> FloatArray:

@@ -1,6 +1,6 @@
-#include "halves.h"
+#include "float16.h"
 
-#include "simd_halves.h"
+#include "simd_float16.h"
 
 namespace fisherkit::FISHERKIT_LEVEL {
 

@@ -116,7 +116,7 @@ void test_windows(Index height, Index width, Index depth, Index out_depth) {
 
 }  // namespace
 
-void test_network() {
+void test_fishnet() {
   for (Index rows : {0, 1, 7, 16}) {
     for (Index columns : {1, 15, 16, 48, 101, 177}) test_product(rows, 13, columns);
   }

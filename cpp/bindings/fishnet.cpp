@@ -51,7 +51,7 @@ void stack(Input<float, 3> features, Input<int64_t, 1> sizes, Input<int64_t, 1> 
 
 }  // namespace
 
-void bind_network(nb::module_& module) {
+void bind_fishnet(nb::module_& module) {
   module.def("project_patches", &project, "weights"_a, "means"_a, "variances"_a, "blocks"_a,
              "descriptors"_a, "starts"_a, "components"_a, "values"_a, "shared_root"_a,
              "out"_a.noconvert(), ReleaseGil());
