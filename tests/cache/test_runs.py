@@ -276,3 +276,10 @@ def test_data_sets_of_one_run_do_not_meet_in_scratch_space(monkeypatch, tmp_path
         assert list(tmp_path.rglob("*.shard"))
     assert model.score(IMAGES, LABELS) == 1
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_cached_stage_repeats_its_notices(classifier, caplog):
+    for _ in range(2):
+        caplog.clear()
+        classifier(mixture_descriptors=36, n_components=9).fit(IMAGES, LABELS)
+        assert "its mixture has 4 components in place of 9" in caplog.text

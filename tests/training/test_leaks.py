@@ -9,7 +9,7 @@ import fisherkit as fk
 from fisherkit.training.leaks import with_copies
 from tests.cli.running import run
 from tests.fixtures.make import FOLDER
-from tests.spies import narrow_pursuit
+from tests.spies import narrow_pursuit, spy
 from tests.synthetic import TINY, as_options, write_class_folders
 
 N = 60
@@ -147,3 +147,20 @@ def test_without_copies_the_groups_are_as_given():
     assert with_copies(groups, np.array([0, 0, *range(2, 10)])) is groups
     merged = with_copies(groups, np.array([0, 1, 1, *range(3, 10)]))
     assert_array_equal(np.unique(merged, return_inverse=True)[1], [0, 0, 0, 0, 1, 1, 2, 2, 3, 3])
+
+
+def test_other_masks_hide_no_shared_image(caplog):
+    masks = [np.tri(64, k=20, dtype=bool)] * N
+    fk.ImageClassifier(encoder=fit(NETWORK), layer="x1").fit(IMAGES, LABELS, masks=masks)
+    assert "learned from the labels of all of these images" in caplog.text
+    fit(validation=(IMAGES[:5], LABELS[:5], masks[:5]))
+    assert "5 validation images are training images too" in caplog.text
+
+
+@pytest.mark.parametrize("forced", [{"solver": "sgd"}, {"quantise": True}], ids=str)
+def test_the_solver_that_is_saved_is_the_one_validated(forced, monkeypatch):
+    fits = spy(monkeypatch, fk.LinearSVM, "fit")
+    fit(forced | {"folds": 2})
+    assert [(svm.solver_, X.shape[0]) for (svm, X, *_), _ in fits] == [
+        ("sgd", n) for n in (30, 30, N)
+    ]

@@ -13,7 +13,7 @@ from fisherkit.pipeline import features
 from fisherkit.pipeline.blocks import Block, StackedRows, WeightedBlocks
 from fisherkit.runtime import budget, memory_choices
 from fisherkit.runtime.context import Run
-from fisherkit.training import block_weights
+from fisherkit.training import gram_search
 from tests.spies import spy
 from tests.synthetic import TINY, TINY_FISHNET, TINY_MLP, bags, textures, write_class_folders
 
@@ -52,10 +52,10 @@ def test_sgd_and_quantisation_can_be_forced(head, forced):
 
 @pytest.mark.parametrize("validation", [None, (NEW_IMAGES, NEW_LABELS)], ids=["folds", "own"])
 def test_large_set_searches_on_a_sample_and_switches_by_itself(monkeypatch, validation):
-    monkeypatch.setattr(block_weights, "_MOST_ROWS", 18)
+    monkeypatch.setattr(gram_search, "_MOST_ROWS", 18)
     monkeypatch.setattr(memory_choices, "affords_dual_solver", lambda _: False)
     monkeypatch.setattr(memory_choices, "needs_quantising", lambda *_: True)
-    grams = spy(monkeypatch, block_weights, "gram_of")
+    grams = spy(monkeypatch, gram_search, "gram_of")
     model = fitted(validation=validation)
     assert {len(arguments[1]) for arguments, _ in grams} == {18}
     assert model.summary_["memory_choices"] == {"solver": "sgd", "quantised": True}

@@ -102,4 +102,12 @@ def test_layers_share_the_cached_vectors_below_them(bag, tmp_path, monkeypatch):
     expected = fit("x2", None)
     fit("x0", tmp_path)
     monkeypatch.delattr(FisherChannel, "encode")
-    np.testing.assert_allclose(fit("x2", tmp_path), expected, atol=1e-4)
+    np.testing.assert_array_equal(fit("x2", tmp_path), expected)
+
+
+def test_a_frozen_layer_s_vector_does_not_depend_on_the_call_that_cached_it(bag, tmp_path):
+    model = fk.ImageClassifier(encoder=bag, layer="x1").fit(NEW_IMAGES, NEW_LABELS)
+    expected = model.predict_proba(IMAGES)
+    for image in IMAGES[::2]:
+        model.set_params(cache=tmp_path).predict([image])
+    np.testing.assert_array_equal(model.predict_proba(IMAGES), expected)

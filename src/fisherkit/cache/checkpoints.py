@@ -49,10 +49,15 @@ class Checkpoint(Generic[Value]):
 
 def remember(key_parts: tuple[Any, ...], compute: Callable[[], Value]) -> Value:
     """The cached value for `key_parts`, or else `compute()`, which is then cached."""
-    checkpoint: Checkpoint[tuple[Value, dict[str, int]]] = Checkpoint(key_parts)
+    checkpoint: Checkpoint[tuple[Value, dict[str, int], list[str]]] = Checkpoint(key_parts)
     if (kept := checkpoint.load()) is None:
+        n_earlier = len(current().notices)
         with recording_limits() as limits:
-            kept = compute(), limits
+            kept = compute(), limits, list(current().notices)[n_earlier:]
         checkpoint.save(kept)
-    record_limits(kept[1])  # so that the summary does not depend on the cache
-    return kept[0]
+    # So that neither the summary nor the notices depend on the cache.
+    value, limits, notices = kept
+    record_limits(limits)
+    for notice in notices:
+        notice_once(notice)
+    return value

@@ -1,6 +1,6 @@
 """The names under which the cache keeps things. A name stands for all that a result depends on.
 
-A head's or a reduction's key is that of its rows, followed by the unfitted stage itself.
+A stage that learns from vectors appends its rows and itself to their key: see `training.trainer`.
 """
 
 import os
@@ -48,9 +48,12 @@ def channel_key(source: Any, channel: Any, *labels: Any) -> tuple[Any, ...]:
     return identities(source.samples), source.preparer, channel, labels, labels and current().memory
 
 
-def store_key(preparer: Any, channel: Any) -> str:
-    """Of a fitted channel's vectors. Without a cache it is new, as one run may meet it twice."""
-    return cache_key(preparer, channel) if current().cache else os.urandom(16).hex()
+def store_key(inputs: Any, stage: Any) -> str:
+    """Of what a fitted stage makes of a preparer's pictures, or of rows that have a key.
+
+    If it cannot be kept the name is random, since a run may apply one stage to several sets.
+    """
+    return cache_key(inputs, stage) if current().cache and inputs else os.urandom(16).hex()
 
 
 def row_keys(samples: Sequence[Sample], folds: IntArray | None) -> list[bytes]:
@@ -61,7 +64,7 @@ def row_keys(samples: Sequence[Sample], folds: IntArray | None) -> list[bytes]:
 
 
 def training_set_key(samples: Sequence[Sample], *encoding_and_labels: Any) -> str | None:
-    """Of a training set, and with its rows or an epoch of all that is fitted on it."""
+    """Of a training set. The keys of everything that is fitted on it begin with this."""
     run = current()
     return cache_key(identities(samples), encoding_and_labels, run.memory) if run.cache else None
 

@@ -1,4 +1,4 @@
-"""Samples as channels see them, and the one way in which they are read in parallel."""
+"""Samples as channels see them, and the loop that reads them on threads or a cluster."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace

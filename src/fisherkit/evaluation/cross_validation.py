@@ -23,7 +23,7 @@ from fisherkit.pipeline.image_memory import check_image_memory
 from fisherkit.pipeline.skipping import readable_rows
 from fisherkit.training.channels import new_preparer
 from fisherkit.training.labelled import Labelled
-from fisherkit.training.leaks import pixel_digests, with_copies
+from fisherkit.training.leaks import pixel_digests, with_copies, with_masks
 
 if TYPE_CHECKING:
     from fisherkit.settings import Settings
@@ -80,7 +80,10 @@ def cross_validate(
         source = _source(classifier, given, settings)
         readable = readable_rows(source, classifier.strict)
         dataset = _as_dataset(given).subset(readable)
-        groups = with_copies(dataset.groups, pixel_digests(source.preparer, dataset.samples))
+        groups = with_copies(
+            dataset.groups,
+            with_masks(pixel_digests(source.preparer, dataset.samples), dataset.samples),
+        )
         targets, fold_of = dataset.targets(), _folds(dataset, groups, folds, settings.seed)
         probabilities, thresholds = np.zeros((2, *targets.matrix.shape))
         summaries = []

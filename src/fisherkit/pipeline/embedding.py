@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from fisherkit._kernels import narrow
-from fisherkit.arrays import FloatArray
+from fisherkit.arrays import FloatArray, IntArray
 from fisherkit.descriptors.scenes import Scene
 from fisherkit.images.samples import Bag, Picture
-from fisherkit.linalg.rows import map_rows, unit_rows
-from fisherkit.pipeline.blocks import Block, Blocks, WeightedBlocks, Weights
+from fisherkit.linalg.rows import map_batches, map_rows, unit_rows
+from fisherkit.pipeline.blocks import Block, Blocks, WeightedBlocks, Weights, subset
 from fisherkit.pipeline.extractor import SAMPLES_PER_TASK, Extractor, encode_channels
 from fisherkit.runtime.executors import thread_map
 
@@ -93,8 +93,17 @@ class FrozenChannel:
     def encode(self, scenes: Sequence[Scene]) -> FloatArray:
         # Rounded as in the store, so that the layer sees what it was trained on.
         vectors = map(narrow, encode_channels(self.extractor.channels, scenes))
-        blocks = self.extractor.as_blocks(vectors)
-        return self.embedding.transform(blocks)
+        return self.of_blocks(self.extractor.as_blocks(vectors), len(scenes))
+
+    def of_blocks(self, blocks: Blocks, n_rows: int) -> FloatArray:
+        """The layer's vectors, from those below it."""
+
+        def transform(rows: IntArray) -> FloatArray:
+            # Always a full batch: a product's rounding depends on its height.
+            full = subset(blocks, np.resize(rows, self.batch_size))
+            return self.embedding.transform(full)[: len(rows)]
+
+        return map_batches(transform, n_rows, self.batch_size)
 
 
 def frozen_extractor(extractor: Extractor, name: str, embedding: Embedding) -> Extractor:

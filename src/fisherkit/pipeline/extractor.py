@@ -15,7 +15,6 @@ from fisherkit.images.preparer import ImagePreparer
 from fisherkit.images.samples import Bag, Picture, Sample
 from fisherkit.images.views import apply_view
 from fisherkit.pipeline.blocks import Block, Blocks
-from fisherkit.pipeline.image_memory import check_image_memory
 from fisherkit.runtime.context import current
 from fisherkit.runtime.progress import notice_once
 from fisherkit.runtime.threads import raise_if_stopped
@@ -87,7 +86,6 @@ class Extractor:
         folds: IntArray | None = None,
     ) -> Generator[Done]:
         """For each task's rows of `samples`, a dict of the float16 vectors of its outputs."""
-        check_image_memory(self.preparer, [samples[row] for rows, _ in tasks for row in rows])
         source = SceneSource(self.preparer, samples, folds, self.check)
         return source.run(_encode, self, tasks, "Encoding")
 

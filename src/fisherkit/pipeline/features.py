@@ -18,8 +18,9 @@ from fisherkit.images.samples import Sample
 from fisherkit.linalg.rows import spans
 from fisherkit.pipeline.backbones import PooledChannel
 from fisherkit.pipeline.blocks import Blocks, subset
-from fisherkit.pipeline.embedding import Embedding, FrozenChannel
+from fisherkit.pipeline.embedding import FrozenChannel
 from fisherkit.pipeline.extractor import SAMPLES_PER_TASK, Extractor, Output, Views
+from fisherkit.pipeline.image_memory import check_image_memory
 from fisherkit.pipeline.skipping import Skipped
 from fisherkit.runtime import memory_choices
 from fisherkit.runtime.budget import require_disk, require_memory
@@ -74,8 +75,8 @@ def store_features(
         (number, each): FeatureStore(folder, digest_of(keys[number], each), extractor.width(number))
         for number, each in outputs
     }
-    is_plain = [isinstance(each, FisherChannel | PooledChannel) for each in extractor.channels]
-    names = [row_keys(samples, None if plain else folds) for plain in is_plain]
+    ignores_folds = [isinstance(each, FisherChannel | PooledChannel) for each in extractor.channels]
+    names = [row_keys(samples, None if each else folds) for each in ignores_folds]
     is_missing = np.zeros((len(samples), len(outputs)), bool)
     for column, output in enumerate(outputs):
         is_missing[stores[output].missing(names[output[0]]), column] = True
@@ -88,7 +89,7 @@ def store_features(
         for column, ((number, each), store) in enumerate(stores.items()):
             if isinstance(channel := extractor.channels[number], FrozenChannel):
                 below = Extractor(extractor.preparer, channel.extractor.channels)
-                _add_from_below(store, names[number], below, channel.embedding, each, samples)
+                _add_from_below(store, names[number], below, channel, each, samples)
                 is_missing[:, column] = np.isin(range(len(samples)), store.missing(names[number]))
         missing = np.flatnonzero(is_missing.any(axis=1))
 
@@ -117,13 +118,14 @@ def stream_features(
 
     A caller that makes several passes gives its own `Skipped` as `strict`, and reports it.
     """
+    check_image_memory(extractor.preparer, samples)
     skipped = strict if isinstance(strict, Skipped) else Skipped(strict)
     width = len(views) * sum(extractor.blocks.values())
     size = min(_STREAMED_ROWS, max(SAMPLES_PER_TASK, _STREAMED_VALUES // width))
     # Batches are the same with and without a cache, since a product's rounding depends on them.
     windows = spans(len(samples), size - size % SAMPLES_PER_TASK)
     is_cached = caches and current().cache is not None
-    if is_cached and (features := _stored_at_rest(extractor, samples, views, skipped)):
+    if is_cached and (features := _stored_unless_changed(extractor, samples, views, skipped)):
         for window in windows:
             within = np.arange(*np.searchsorted(features.rows, [window.start, window.stop]))
             if len(within):
@@ -134,7 +136,7 @@ def stream_features(
         skipped.report(len(samples))
 
 
-def _stored_at_rest(
+def _stored_unless_changed(
     extractor: Extractor, samples: Sequence[Sample], views: Sequence[Views], skipped: Skipped
 ) -> Features | None:
     """`store_features`, or None if a file changes meanwhile."""
@@ -172,7 +174,7 @@ def _add_from_below(
     store: FeatureStore,
     names: list[bytes],
     below: Extractor,
-    layer: Embedding,
+    layer: FrozenChannel,
     views: Views,
     samples: Sequence[Sample],
 ) -> None:
@@ -185,7 +187,7 @@ def _add_from_below(
     features = store_features(below, chosen, apart, Skipped(quiet=True))
     for span in spans(len(features.rows), _STREAMED_ROWS):
         rows = np.arange(span.start, span.stop)
-        vectors = [layer.transform(subset(each, rows)) for each in features.views]
+        vectors = [layer.of_blocks(subset(each, rows), len(rows)) for each in features.views]
         store.add([names[missing[row]] for row in features.rows[span]], np.mean(vectors, axis=0))
 
 

@@ -13,9 +13,9 @@ from fisherkit.pipeline.extractor import ORIGINAL, Views
 from fisherkit.pipeline.features import store_features
 from fisherkit.pipeline.skipping import Skipped
 from fisherkit.runtime.progress import muted, track
-from fisherkit.settings import Settings, resolve
-from fisherkit.training.block_weights import USUAL_C, GramSearch
+from fisherkit.settings import LINEAR_HEADS, Settings, resolve
 from fisherkit.training.channels import draw_source, fit_extractor, usual_weights
+from fisherkit.training.gram_search import USUAL_C, GramSearch
 from fisherkit.training.held_out import HeldOut
 from fisherkit.training.labelled import Labelled
 from fisherkit.training.training_set import TrainingSet
@@ -41,7 +41,7 @@ def choose_views(labelled: Labelled, settings: Settings) -> tuple[list[Views], l
     else:
         extra = {"none": (), "flip": ("flip",), "standard": STANDARD_VIEWS}[settings.augment]
     views = tuple(dict.fromkeys((*ORIGINAL, *extra)))
-    is_linear = settings.arch != "hybrid" and settings.head in ("auto", "svm", "logistic")
+    is_linear = settings.arch != "hybrid" and settings.head in ("auto", *LINEAR_HEADS)
     if is_linear and settings.train_augment and settings.test_augment:
         return [views], [views]
     apart: list[Views] = [(view,) for view in views]

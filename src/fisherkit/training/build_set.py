@@ -13,6 +13,7 @@ from fisherkit.heads.head import training_weights
 from fisherkit.images.preparer import ImagePreparer
 from fisherkit.pipeline.extractor import ORIGINAL, Extractor
 from fisherkit.pipeline.features import store_features
+from fisherkit.pipeline.image_memory import check_image_memory
 from fisherkit.pipeline.skipping import Skipped
 from fisherkit.runtime.context import current
 from fisherkit.runtime.progress import notice_once
@@ -61,21 +62,24 @@ def build_training_set(
 
     if frozen is None:
         source = draw_source(samples[:n], settings)
+        check_image_memory(source.preparer, samples[n:])
         check(source.preparer)
         check_requirements(settings, source, len(samples), len(both.targets.classes))
         extractor = fit_extractor(source, n, settings)
     else:
         check(frozen.preparer)
+        check_image_memory(frozen.preparer, samples)
         new = [c for c in plan_fused(settings, frozen.preparer) if c.name not in frozen.blocks]
         extractor = Extractor(frozen.preparer, (*frozen.channels, *new))
 
-    groups, fingerprints = leaks.with_copies(training.groups, digests[:n]), [digests]
+    groups = leaks.with_copies(training.groups, digests[:n])
+    fingerprints = [digests, leaks.path_digests(samples)] if len(samples) > n else []
     is_deep = frozen is None and n_fisher_layers(settings) > 1
     is_taught = taught_by is None or len(taught_by) > 0
     # Other runs find copies in other containers by their vectors; these must know before that.
     if is_deep or is_taught or settings.augment == "pursuit":
         fingerprints.append(pixels := leaks.pixel_digests(extractor.preparer, samples))
-        groups = leaks.with_copies(groups, pixels[:n])
+        groups = leaks.with_copies(groups, leaks.with_masks(pixels, samples)[:n])
         leaks.notice_taught_layer(taught_by, pixels[n:] if len(pixels) > n else pixels)
 
     cross_folds = np.full(len(samples), -1)

@@ -7,7 +7,7 @@ from functools import reduce
 import numpy as np
 
 from fisherkit.arrays import FloatArray
-from fisherkit.training.block_weights import climb
+from fisherkit.training.gram_search import nearest_minimum
 from fisherkit.training.held_out import HeldOut, on_common_rows
 from fisherkit.training.selection import Trial, try_heads
 from fisherkit.training.trainer import Trainer
@@ -41,7 +41,7 @@ def fuse_scores(parts: Sequence[HeldOut]) -> tuple[FloatArray, FloatArray, HeldO
         options = [weight * alone + (1 - weight) * rest / rest.sum() for weight in _WEIGHTS]
         start = int(np.abs(np.subtract(_WEIGHTS, weights[part])).argmin())
         options[start] = weights
-        return climb(options, start, lambda option: fused(option)[2].loss)
+        return nearest_minimum(options, start, lambda option: fused(option)[2].loss)
 
     # Of two parts, one's weight settles the other's.
     turns = [0] if len(parts) < 3 else 2 * list(range(len(parts)))
@@ -71,7 +71,7 @@ def fuse_with_probe(trainer: Trainer, fisher: Trial, pooled: str) -> tuple[Trial
     probe = try_heads(trainer, [pooled])[0]
     shares, factors, held_out = fuse_scores([fisher.held_out, probe.held_out])
     recipes = tuple(
-        replace(recipe, share=share, factor=factor)
+        replace(recipe, influence=share, factor=factor)
         for recipe, share, factor in zip(
             fisher.recipes + probe.recipes, shares, factors, strict=True
         )

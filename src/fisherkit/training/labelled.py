@@ -69,7 +69,7 @@ class Labelled:
             )
         targets = Targets(own.classes, np.vstack([own.matrix, other.matrix]), own.multilabel)
         weights = (
-            None if self.sample_weight is None else np.resize(self.sample_weight, len(targets))
+            None if self.sample_weight is None else np.pad(self.sample_weight, (0, len(other)))
         )
         return Labelled([*self.samples, *validation.samples], targets, None, weights)
 

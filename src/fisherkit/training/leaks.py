@@ -1,7 +1,9 @@
 """What would let held-out images share their answers with training, and flatter a validation."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ from scipy.sparse.csgraph import connected_components
 
 from fisherkit.arrays import Array, BoolArray, IntArray
 from fisherkit.datasets.folders import some_of
-from fisherkit.errors import UnreadableSampleError
+from fisherkit.errors import InputError, UnreadableSampleError
 from fisherkit.fishnet.channel import FishnetChannel
 from fisherkit.images.bags import check_bag, read_bag
 from fisherkit.images.decoding import read_raster
@@ -32,7 +34,7 @@ _TOO_HIGH = "The validation score and the probabilities will be too high"
 
 
 def pixel_digests(preparer: ImagePreparer, samples: Sequence[Sample]) -> IntArray:
-    """(n,) 64 bits that are equal for equal decoded values and masks, whatever file holds them."""
+    """(n,) 64 bits that are equal for equal decoded values, whatever file holds them."""
     check_image_memory(ImagePreparer(band_axis=preparer.band_axis), samples)  # never as drafts
     digests = np.empty(len(samples), np.uint64)
     with track("Looking for copies", len(samples)) as advance:
@@ -40,6 +42,18 @@ def pixel_digests(preparer: ImagePreparer, samples: Sequence[Sample]) -> IntArra
             digests[row] = digest
             advance()
     return digests
+
+
+def with_masks(digests: IntArray, samples: Sequence[Sample]) -> IntArray:
+    """The `digests` (n,), told apart by the samples' masks: other parts of an image are no copy."""
+    masks = (b"" if each.mask is None else Sample(each.mask, "").digest() for each in samples)
+    return digests ^ np.array([int.from_bytes(each[:8]) for each in masks], np.uint64)
+
+
+def path_digests(samples: Sequence[Sample]) -> IntArray:
+    """(n,) numbers that are equal for one file or array, whatever its masks."""
+    places = (each.source if isinstance(each.source, Path) else id(each.source) for each in samples)
+    return np.array([hash((p, each.member)) for p, each in zip(places, samples, strict=True)])
 
 
 def vector_digests(blocks: Blocks) -> IntArray:
@@ -139,18 +153,15 @@ def record_teachers(
     model: Any, samples: Sequence[Sample], inherited: IntArray | None
 ) -> dict[str, IntArray | None]:
     """`taught_by` for each layer of a model of these samples, on a frozen layer or none."""
-    recorded, own = {}, None
-    for name, layer in model.layers_.items():
-        recorded[name] = inherited
-        extractor = model.extractor_.keeping(layer.weights)
-        if inherited is not None and _may_know_labels(name, extractor, model.settings_):
-            own = (
-                np.union1d(inherited, pixel_digests(extractor.preparer, samples))
-                if own is None
-                else own
-            )
-            recorded[name] = own
-    return recorded
+    extractor, own = model.extractor_, None
+    is_taught = {
+        name: _may_know_labels(name, extractor.keeping(layer.weights), model.settings_)
+        for name, layer in model.layers_.items()
+    }
+    if inherited is not None and any(is_taught.values()):
+        with suppress(InputError):  # too large to decode whole, which must not lose the model
+            own = np.union1d(inherited, pixel_digests(extractor.preparer, samples))
+    return {name: own if is_taught[name] else inherited for name in is_taught}
 
 
 def _first_equal(values: Array) -> IntArray:
@@ -159,16 +170,11 @@ def _first_equal(values: Array) -> IntArray:
 
 
 def _pixel_digest(preparer: ImagePreparer, sample: Sample) -> int:
-    hasher = xxhash.xxh3_64()
     try:
         if sample.is_bag:
-            parts = [check_bag(read_bag(sample), sample.name)]
+            values = check_bag(read_bag(sample), sample.name)
         else:
-            parts = [read_raster(sample.source, band_axis=preparer.band_axis).values]
-            parts += [] if sample.mask is None else [read_raster(sample.mask).values]
+            values = read_raster(sample.source, band_axis=preparer.band_axis).values
     except UnreadableSampleError:  # reported when it is encoded
         return xxhash.xxh3_64_intdigest(ascii(sample.name).encode())
-    for values in parts:
-        hasher.update(f"{values.dtype}{values.shape}".encode())
-        hasher.update(values.tobytes())
-    return hasher.intdigest()
+    return xxhash.xxh3_64_intdigest(f"{values.dtype}{values.shape}".encode() + values.tobytes())

@@ -8,9 +8,9 @@ import numpy as np
 
 from fisherkit.heads.mlp import MLP
 from fisherkit.pipeline.blocks import Weights
-from fisherkit.settings import Settings
+from fisherkit.settings import LINEAR_HEADS, Settings
 from fisherkit.training.held_out import HeldOut
-from fisherkit.training.trainer import LINEAR_HEADS, Recipe, Trainer
+from fisherkit.training.trainer import Recipe, Trainer
 
 _ENOUGH_HELD_OUT = 300  # for a head that must be trained anew in each fold
 _MEMBERS_IN_A_TRIAL = 2  # a bag's scores are calibrated on those of a small bag
@@ -33,7 +33,7 @@ class Trial:
     @property
     def weights(self) -> Weights:
         """Each block's share of the whole."""
-        shares = ((name, r.share * w) for r in self.recipes for name, w in r.weights.items())
+        shares = ((name, r.influence * w) for r in self.recipes for name, w in r.weights.items())
         return {name: float(share) for name, share in shares}
 
 
@@ -85,8 +85,7 @@ def _options(trainer: Trainer, head: str) -> dict[str, Any]:
 
 def _trial(trainer: Trainer, recipe: Recipe) -> Trial:
     settings, folds = trainer.settings, trainer.data.folds_holding(_ENOUGH_HELD_OUT)
-    is_plain = recipe.head in LINEAR_HEADS and not recipe.is_reduced
-    if is_plain and trainer.grams.is_exact:
+    if recipe.head in LINEAR_HEADS and not recipe.is_reduced and trainer.solves_on_gram:
         return Trial((recipe,), trainer.grams.held_out(recipe.weights, recipe.C))
     if folds and recipe.head == "mlp" and settings.search:
         recipe = _search_mlp(trainer, recipe)

@@ -15,12 +15,12 @@ from fisherkit.pipeline.branch import Branch
 from fisherkit.pipeline.embedding import Embedding, HiddenLayer
 from fisherkit.pipeline.extractor import Extractor
 from fisherkit.runtime.progress import notice_once
-from fisherkit.settings import Settings
+from fisherkit.settings import LINEAR_HEADS, Settings
 from fisherkit.training.finetuning import finetune
 from fisherkit.training.fusion import fuse_with_probe, try_fusions
 from fisherkit.training.held_out import on_common_rows
 from fisherkit.training.selection import Trial, try_heads
-from fisherkit.training.trainer import LINEAR_HEADS, Trainer
+from fisherkit.training.trainer import Trainer
 from fisherkit.training.training_set import TrainingSet
 
 _SOLVER = ("solver", "quantised")
@@ -32,19 +32,19 @@ def train(
 ) -> tuple[Extractor, tuple[Branch, ...], Calibration, dict[str, Embedding], dict[str, Any]]:
     """The extractor, branches, calibration, layers and summary of the best trial."""
     trainer = Trainer(data, settings)
-    data, trials = _try(trainer)
+    data, trials = _run_trials(trainer)
     best = next(iter(trials.values()))
     if settings.ensemble > 1 and best.recipes[0].head in LINEAR_HEADS:
         notice_once("A linear head is the same from every seed, so the ensemble has one member.")
     branches = tuple(map(trainer.refit, best.recipes))
     weights = {name: weight for name, weight in best.weights.items() if weight}
-    layers = _name_layers(branches[0], data, settings) | {"fv": Embedding(weights)}
+    layers = {"fv": Embedding(weights)} | _name_layers(branches[0], data, settings)
     extractor = data.extractor.keeping({name for each in layers.values() for name in each.weights})
     summary = _summarise(trials, branches[0], data)
     return extractor, branches, best.held_out.calibration, layers, summary
 
 
-def _try(trainer: Trainer) -> tuple[TrainingSet, dict[str, Trial]]:
+def _run_trials(trainer: Trainer) -> tuple[TrainingSet, dict[str, Trial]]:
     """The trials that the settings leave open, the best first; and the set that they now read."""
     data, settings = trainer.data, trainer.settings
     pooled = pooled_block(settings.fuse) if settings.fuse and len(data.blocks) > 1 else None
@@ -84,8 +84,8 @@ def _summarise(trials: dict[str, Trial], branch: Branch, data: TrainingSet) -> d
 
 
 def _name_layers(branch: Branch, data: TrainingSet, settings: Settings) -> dict[str, Embedding]:
-    """fv, then fv2, … of a Fisher network, then x0 and the hidden layers x1, …"""
-    layers = {"fv": Embedding(branch.weights)}
+    """fv2, … of a Fisher network, then x0 and the hidden layers x1, …"""
+    layers = {}
     for name in data.extractor.blocks:
         depth = re.search(r"/(fv\d+)$", name)
         if depth and (name in branch.weights or settings.arch == "fishnet"):

@@ -9,7 +9,7 @@ import numpy as np
 
 from fisherkit.arrays import Array, FloatArray, IntArray, Rows
 from fisherkit.cache.checkpoints import Checkpoint, remember
-from fisherkit.cache.keys import cache_key
+from fisherkit.cache.keys import store_key
 from fisherkit.cache.store import FeatureStore
 from fisherkit.datasets.targets import POSITIVE, Targets
 from fisherkit.encoding.whitening import Whitening
@@ -26,13 +26,11 @@ from fisherkit.runtime import memory_choices
 from fisherkit.runtime.budget import require_memory
 from fisherkit.runtime.executors import distribute
 from fisherkit.runtime.progress import track
-from fisherkit.settings import Settings
+from fisherkit.settings import LINEAR_HEADS, Settings
 from fisherkit.storage.objects import digest_of
-from fisherkit.training.block_weights import GramSearch
+from fisherkit.training.gram_search import GramSearch
 from fisherkit.training.held_out import HeldOut
 from fisherkit.training.training_set import TrainingSet
-
-LINEAR_HEADS = ("svm", "logistic")
 
 _ROWS_PER_OUTPUT = 3  # that a whitening learns from
 _AMPLE_ROWS = 6_000  # a whitening from so many gains nothing from the held-out ones
@@ -45,7 +43,7 @@ class Recipe:
 
     Attributes:
         options: Arguments of the MLP, or `gamma` of the random features.
-        share, factor: Its say in a fusion of scores, and what its scores are multiplied by.
+        influence, factor: Its say in a fusion of scores, and what its scores are multiplied by.
         fitted: The branch, if fine-tuning has made it already.
     """
 
@@ -54,7 +52,7 @@ class Recipe:
     C: float
     is_reduced: bool
     options: dict[str, Any]
-    share: float = 1.0
+    influence: float = 1.0
     factor: float | FloatArray = 1.0
     fitted: Branch | None = None
 
@@ -83,7 +81,13 @@ class Trainer:
         self.data, self.settings = data, settings
         self.grams = GramSearch(data, settings)
         self._reduced: dict[tuple[Any, ...], _Inputs] = {}
-        self._ample: dict[tuple[Any, ...], Stage] = {}
+        self._whitenings_for_all_folds: dict[tuple[Any, ...], Stage] = {}
+
+    @property
+    def solves_on_gram(self) -> bool:
+        """Whether a linear head on the whole vectors is the very one that `grams` validates."""
+        settings = self.settings
+        return self.grams.is_exact and settings.solver != "sgd" and settings.quantise is not True
 
     def fit(self, recipe: Recipe, fold: int | None, n_members: int = 1) -> Branch:
         """A branch that has not seen `fold`; with None, one fitted on all training rows."""
@@ -140,16 +144,14 @@ class Trainer:
         if recipe.is_reduced and name in self._reduced:
             return self._reduced[name]
         rows, held = data.split(fold)
-        samples = np.tile(rows, len(data.train_views))
-        targets = data.targets.subset(samples)
-        groups = samples if data.groups is None else data.groups[samples]
+        owners = np.tile(rows, len(data.train_views))
+        targets = data.targets.subset(owners)
+        groups = owners if data.groups is None else data.groups[owners]
         vectors: Rows | Array = data.matrix(recipe.weights, rows)
-        uses_gram = recipe.is_reduced or (
-            settings.solver != "sgd" and settings.quantise is not True
-        )
-        gram = self.grams.gram(recipe.weights, rows) if self.grams.is_exact and uses_gram else None
+        uses_gram = self.grams.is_exact if recipe.is_reduced else self.solves_on_gram
+        gram = self.grams.gram(recipe.weights, rows) if uses_gram else None
         key = (data.key, recipe.weights, rows) if data.key else None
-        inputs = _Inputs(None, vectors, targets, groups, data.weights_of(samples), None, gram, key)
+        inputs = _Inputs(None, vectors, targets, groups, data.weights_of(owners), None, gram, key)
         if recipe.is_reduced:
             inputs = self._reduce(inputs, recipe, len(rows))
         if (data.targets.matrix[held] == POSITIVE).any():
@@ -174,7 +176,7 @@ class Trainer:
             reduced, stage = remember((key,), lambda: (fit().astype(np.float16), stage))
             return replace(inputs, reduction=stage, vectors=reduced, gram=None, key=key)
         name = tuple(recipe.weights.items())
-        if (whitening := self._ample.get(name)) is None:
+        if (whitening := self._whitenings_for_all_folds.get(name)) is None:
             most = max(_AMPLE_ROWS * 2 // 3, _ROWS_PER_OUTPUT * settings.outputs)
             size = memory_choices.rows_for_whitening(min(most, X.shape[0]), X.shape[1], True)
             unfitted = Whitening(
@@ -185,7 +187,7 @@ class Trainer:
             )
             whitening = remember((inputs.key, unfitted), partial(unfitted.fit, X, gram=inputs.gram))
             if n_samples >= _AMPLE_ROWS:
-                self._ample[name] = whitening
+                self._whitenings_for_all_folds[name] = whitening
         key = inputs.key and (inputs.key, digest_of(whitening))
         whitened = transform_rows(whitening, X, key)
         return replace(inputs, reduction=whitening, vectors=whitened, gram=None, key=key)
@@ -215,7 +217,7 @@ def transform_rows(stage: Stage, rows: Rows | Array, key: Any) -> Rows | Array:
     is_small = memory_choices.reduced_rows_fit_in_array(2 * n * width)
     folder = store_folder(2 * n * width, "the reduced vectors", is_reusable=bool(key))
     # Without a key the store is this call's alone.
-    name = cache_key(key, stage) if key else np.random.default_rng().bytes(16).hex()
+    name = store_key(key, stage)
     store = FeatureStore(folder, name, width)
     is_missing = np.isin(np.arange(n), store.missing(names))
     with track("Reducing vectors", n) as advance:

@@ -107,8 +107,10 @@ def _channel_rules(settings: "Settings", preparer: ImagePreparer) -> list[Rule]:
 
 
 def _head_rules(settings: "Settings", heads: set[str]) -> list[Rule]:
+    from fisherkit.settings import LINEAR_HEADS
+
     is_reduced = settings.arch == "hybrid" or settings.reduction == "supervised"
-    is_linear = heads <= {"svm", "logistic"}
+    is_linear = heads <= {*LINEAR_HEADS}
     return [
         (_OF_MLPS, "mlp" not in heads, "no network is trained (--arch hybrid)"),
         (["bag_outputs"], settings.ensemble == 1, "the ensemble has one member"),

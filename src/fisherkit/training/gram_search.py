@@ -30,7 +30,7 @@ _ROWS_OF_A_SAMPLE = 5_000  # of a larger set, whose final fit cannot use these m
 _ENOUGH_HELD_OUT = 3_000
 
 
-def climb(values: Sequence[Value], start: int, loss: Callable[[Value], float]) -> Value:
+def nearest_minimum(values: Sequence[Value], start: int, loss: Callable[[Value], float]) -> Value:
     """The value at the foot of the slope on which `values[start]` lies."""
     best, least = start, loss(values[start])
     for direction in (1, -1):
@@ -109,7 +109,9 @@ class GramSearch:
                 weights = self._improve_share(weights, name, free, C)
                 advance()
             if self._settings.C is None:
-                C = climb(_C_VALUES, _C_VALUES.index(C), lambda C: self.held_out(weights, C).loss)
+                C = nearest_minimum(
+                    _C_VALUES, _C_VALUES.index(C), lambda C: self.held_out(weights, C).loss
+                )
         return {name: weights[name] for name in blocks if name in weights}, C
 
     def _compute_grams(self, weights: Weights) -> None:
@@ -134,7 +136,9 @@ class GramSearch:
 
         share = weights.get(name, 0) / room
         start = int(np.abs(np.subtract(_SHARES, share)).argmin())
-        return with_share(climb([*_SHARES[:start], share, *_SHARES[start + 1 :]], start, loss))
+        return with_share(
+            nearest_minimum([*_SHARES[:start], share, *_SHARES[start + 1 :]], start, loss)
+        )
 
     def _cross_validate(self, weights: Weights, C: float) -> HeldOut:
         gram, settings = self.gram(weights), self._settings
