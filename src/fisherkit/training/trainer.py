@@ -139,7 +139,7 @@ class Trainer:
 
     def _inputs(self, recipe: Recipe, fold: int | None) -> _Inputs:
         """The vectors of the rows outside `fold`, reduced if the recipe says so."""
-        data, settings = self.data, self.settings
+        data = self.data
         name = (*recipe.weights.items(), fold)
         if recipe.is_reduced and name in self._reduced:
             return self._reduced[name]
