@@ -123,12 +123,12 @@ def test_photographs_at_the_default_size(cuda, data_folder):
     assert cosines(encoder.set_params(device=cuda).transform(paths), expected).min() > 0.9999
 
 
-def test_a_mask_without_a_patch_gives_zeros(cuda):
+def test_a_mask_without_a_patch_is_refused(cuda):
     encoder = fk.ImageEncoder(settings=synthetic.TINY, device=cuda).fit(images())
     masks = [np.zeros(SIZES[0], np.uint8), np.ones(SIZES[1], np.uint8)]
-    masks[0][0, 0] = 1  # an empty one would be refused
-    vectors = encoder.transform(images()[:2], masks=masks)
-    assert np.linalg.norm(vectors, axis=1) == pytest.approx([0, 1])
+    masks[0][0, 0] = 1
+    with pytest.raises(ValueError, match="no patch of"):
+        encoder.transform(images()[:2], masks=masks)
 
 
 def test_bags_far_from_the_origin(cuda, tmp_path):
