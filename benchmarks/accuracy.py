@@ -10,7 +10,8 @@ SMALL_SETS = ("caltech101", "ucmerced", "voc2007")
 # The arguments of `train`, and the sets that they are run on.
 RUNS: dict[str, tuple[list[str], tuple[str, ...]]] = {
     "fast": (["--preset", "fast"], (*SMALL_SETS, "imagenette")),
-    "default": ([], (*SMALL_SETS, "imagenette")),
+    "default": ([], (*SMALL_SETS, "imagenette", "kather")),
+    "posteriors": (["--set", "posterior_threshold=none"], (*SMALL_SETS, "imagenette", "kather")),
     "hybrid": (["--arch", "hybrid"], SMALL_SETS),
     "fishnet": (["--arch", "fishnet"], ("caltech101",)),
     "quantised": (["--arch", "svm", "--set", "quantise=true"], ("caltech101",)),
@@ -30,8 +31,9 @@ def main() -> None:
             results.record(key, harness.train_and_test(options, name, *RUNS[run][0]))
 
 
-def _grid(entries: dict[str, Any], runs: list[str], cell: Any) -> str:
-    names = [*SMALL_SETS, "imagenette"]
+def _grid(
+    entries: dict[str, Any], runs: list[str], cell: Any, names: tuple[str, ...] = RUNS["fast"][1]
+) -> str:
     rows = [
         [f"`{' '.join(RUNS[run][0])}`" if RUNS[run][0] else "default"]
         + [cell(entries[f"{run}/{name}"]) if f"{run}/{name}" in entries else "" for name in names]
@@ -58,6 +60,13 @@ def headline(entries: dict[str, Any]) -> str:
 
 def scores(entries: dict[str, Any]) -> str:
     return _scores_and_times(entries, list(RUNS))
+
+
+def thresholds(entries: dict[str, Any]) -> str:
+    def cell(entry: dict[str, Any]) -> str:
+        return f"{entry['training']['validation_score']:.3f}"
+
+    return _grid(entries, ["default", "posteriors"], cell, RUNS["posteriors"][1])
 
 
 def footprint(entries: dict[str, Any]) -> str:

@@ -20,6 +20,7 @@ TITLES = {
     "ucmerced": "UC Merced",
     "voc2007": "VOC 2007 subset",
     "imagenette": "Imagenette",
+    "kather": "Kather",
     "fashion": "Fashion-MNIST",
 }
 METRICS = {
@@ -27,6 +28,7 @@ METRICS = {
     "ucmerced": "mean_class_accuracy",
     "voc2007": "map",
     "imagenette": "top1",
+    "kather": "mean_class_accuracy",
     "fashion": "top1",
 }
 _PACKAGES = ("fisherkit", "numpy", "scipy", "scikit-learn", "scikit-image", "pillow", "torch")
