@@ -26,14 +26,19 @@ class Commands(SphinxDirective):
 
     def run(self):
         parent = group.context_class(group, info_name="fisherkit", terminal_width=96)
-        sections = []
+        return list(self.sections(group, parent))
+
+    def sections(self, group, parent):
         for name in group.list_commands(parent):
             command = group.get_command(parent, name)
-            text = command.get_help(command.context_class(command, parent, info_name=name))
-            section = nodes.section("", nodes.title(text=name), ids=[name])
+            context = command.context_class(command, parent, info_name=name)
+            if hasattr(command, "list_commands"):
+                yield from self.sections(command, context)
+                continue
+            text, title = command.get_help(context), context.command_path.partition(" ")[2]
+            section = nodes.section("", nodes.title(text=title), ids=[title.replace(" ", "-")])
             section += nodes.literal_block(text, text, language="text")
-            sections.append(section)
-        return sections
+            yield section
 
 
 def setup(app):

@@ -94,7 +94,7 @@ CASES = {
     "predict altered data": "damaged",
     "predict newer data": "newer",
     "predict unfitted data": "unfitted was saved before it was fitted",
-    "predict stage data": "not a model of images",
+    "predict stage data": "not a classifier",
     "predict encoder data": "is an encoder",
     "predict model absent": "Cannot open absent",
     "predict model empty": "empty",

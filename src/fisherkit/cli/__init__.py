@@ -44,19 +44,27 @@ def _fail(message: str, status: int) -> NoReturn:
 
 
 class _Commands(click.Group):
-    """Imports a command only when it is asked for."""
+    """Imports a command only when it is asked for. A package with `COMMANDS` is a group of them."""
+
+    package: str = __name__
+    modules: Sequence[str] = _COMMANDS
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [name.replace("_", "-") for name in _COMMANDS]
+        return [name.replace("_", "-") for name in self.modules]
 
-    def get_command(self, ctx: click.Context, cmd_name: str) -> Command:
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
         if cmd_name not in (names := self.list_commands(ctx)):
             close = import_module("difflib").get_close_matches(cmd_name, names, n=1)
             ctx.fail(
                 f"No such command {cmd_name!r}." + "".join(f" Did you mean {c!r}?" for c in close)
             )
-        module = cmd_name.replace("-", "_")
-        return Command(cmd_name, getattr(import_module(f"{__name__}.{module}"), module))
+        name = cmd_name.replace("-", "_")
+        module = import_module(f"{self.package}.{name}")
+        if not hasattr(module, "COMMANDS"):
+            return Command(cmd_name, getattr(module, name))
+        inner = _Commands(cmd_name, help=module.__doc__)
+        inner.package, inner.modules = module.__name__, module.COMMANDS
+        return inner
 
 
 @click.group(

@@ -1,5 +1,6 @@
 """fisherkit demo"""
 
+from importlib import import_module
 from importlib.resources import files
 from itertools import product
 from pathlib import Path
@@ -18,6 +19,8 @@ from fisherkit.cli.options import (
 from fisherkit.cli.train import train
 from fisherkit.errors import InputError
 
+# Beside "classify", each has a function `demo(out, run, as_json)` in its group's package.
+_TASKS = ("classify", "map")
 _TILE = 96
 _STRIDES = {"train": 64, "test": 80}
 _TRAINING_SHARE = 0.6  # of a photo's width
@@ -25,13 +28,25 @@ _TRAINING_SHARE = 0.6  # of a photo's width
 
 def demo(
     *,
+    task: Annotated[
+        str, option("|".join(_TASKS), "What to show. [default: classify]")
+    ] = "classify",
     out: Annotated[
-        Path, option("DIR", "Where the tiles, model and report go. [default: fisherkit-demo]")
+        Path, option("DIR", "Where the images, model and report go. [default: fisherkit-demo]")
     ] = Path("fisherkit-demo"),
     run: RunOptions,
     as_json: Json = False,
 ) -> None:
     """Train, evaluate and write a report on sample photos, offline."""
+    if task not in _TASKS:
+        raise InputError(f"--task is {task}. Give one of {', '.join(_TASKS)}.")
+    if task == "classify":
+        _classify(out, run, as_json)
+    else:
+        import_module(f"{__package__}.{task}.demo").demo(out, run, as_json)
+
+
+def _classify(out: Path, run: RunOptions, as_json: bool) -> None:
     import logging
 
     logger = logging.getLogger("fisherkit")

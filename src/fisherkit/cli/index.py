@@ -6,6 +6,7 @@ from typing import Annotated
 import fisherkit as fk
 from fisherkit.cli.commands import argument, flag, option
 from fisherkit.cli.destinations import check_output
+from fisherkit.cli.kinds import check_kind
 from fisherkit.cli.options import ImageOptions, Json, RunOptions, SettingOptions
 from fisherkit.cli.output import print_json, print_table
 from fisherkit.errors import InputError
@@ -65,10 +66,7 @@ def index(
 
 def open_index(path: Path, images: ImageOptions, run: RunOptions) -> "fk.ImageIndex":
     """A saved index, set to read queries at the size asked for."""
-    from fisherkit.storage.objects import file_kind
-
-    if (kind := file_kind(path)) != "index":
-        raise InputError(f"{path} is not an index but of the kind '{kind}'. Make one with `index`.")
+    check_kind(path, "index")
     return images.open(path).set_params(**run.params())
 
 

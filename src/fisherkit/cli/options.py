@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import fisherkit as fk
 from fisherkit.cli.commands import argument, flag, option
+from fisherkit.cli.kinds import check_kind
 from fisherkit.errors import InputError
 from fisherkit.limits import LARGEST_COUNT
 
@@ -77,22 +78,16 @@ class ImageOptions:
         return fk.load(path, max_pixels=self.max_pixels)
 
     def open_model(self, path: Path, run: RunOptions) -> Any:
-        """A saved encoder, classifier or index that reads images."""
+        """A saved encoder or classifier."""
+        check_kind(path, "classifier", "encoder")
         model = self.open(path)
-        if not hasattr(model, "iter_embed"):
-            raise InputError(
-                f"{path} is a {type(model).__name__}, not a model of images. "
-                "Give one made by `train` or `fit-encoder`."
-            )
         if not hasattr(model, "settings_"):
             raise InputError(f"{path} was saved before it was fitted. Fit it, and save it again.")
         return model.set_params(**run.params())
 
     def open_classifier(self, path: Path, run: RunOptions) -> "fk.ImageClassifier":
-        model = self.open_model(path, run)
-        if not hasattr(model, "classes_"):
-            raise InputError(f"{path} is an encoder, which has no classes. Give a trained model.")
-        return model
+        check_kind(path, "classifier")
+        return self.open_model(path, run)
 
 
 @dataclass(frozen=True)

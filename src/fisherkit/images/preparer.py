@@ -1,5 +1,6 @@
 """Bringing every sample of a collection to the same bands, range of values and working size."""
 
+import copy
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -19,6 +20,8 @@ from fisherkit.images.levels import learn_levels
 from fisherkit.images.masks import check_has_data, usable_pixels
 from fisherkit.images.rasters import Raster, row_blocks
 from fisherkit.images.samples import Bag, Picture, Sample, as_samples
+from fisherkit.images.window_reader import WindowReader
+from fisherkit.images.windows import Window
 
 T = TypeVar("T")
 
@@ -56,7 +59,9 @@ class ImagePreparer(Estimator):
         faint_span_: An image that spans a smaller share of those levels draws a notice.
     """
 
+    bag_width_: int | None
     faint_span_ = 0.01  # for older files, which did not record it
+    _raster_notes: tuple[str, ...] = ()
 
     added_params = ("band_axis",)
 
@@ -76,21 +81,50 @@ class ImagePreparer(Estimator):
 
     def fit(self, samples: Iterable[Any], y: object = None) -> Self:
         """Learn the bands and the range of values from a few samples, evenly spread."""
-        self._check_settings()
+        self._reset()
         samples = as_samples(samples)
         self.holds_bags_ = _holds_bags(samples)
-        self.bag_width_: int | None = None
-        self.n_bands_ = 0
-        self.last_band_is_alpha_ = True
-        self.integer_levels_: list[float] | None = None
-        self.float_levels_: list[float] | None = None
-        self.faint_span_ = _FAINT_SPAN
         if self.holds_bags_:
             widths = _survey(samples, lambda bag: check_bag(read_bag(bag), bag.name).shape[1])
             self.bag_width_ = _most_common(widths)
         else:
             self._fit_images(_survey(samples, self._glimpse_of))
         return self
+
+    def fit_glimpses(self, glimpses: Sequence[Raster]) -> Self:
+        """`fit`, for rasters that are read in windows: on a `WindowReader.glimpse` of each."""
+        self._reset()
+        self._fit_images(glimpses)
+        return self
+
+    def for_raster(self, reader: WindowReader) -> Self:
+        """The preparer of one raster's windows, which scales them all alike."""
+        values = reader.read(Window(0, 0, 1, 1)).values
+        if self._learned_levels(values) is not None:
+            return self
+        own, levels = copy.copy(self), self._own_levels(reader.glimpse(), notes := list[str]())
+        own.integer_levels_ = own.float_levels_ = levels
+        own._raster_notes = tuple(notes)
+        return own
+
+    def prepare_window(self, raster: Raster, name: str) -> Picture:
+        """A window at its own size. Transparent pixels are gaps, and gaps hold any value."""
+        has_alpha, values = self.has_alpha(raster), raster.values
+        self._check_bands(values.shape[2] - has_alpha, name)
+        notes, valid = [*raster.notes, *self._raster_notes], raster.valid_in(self.bands, has_alpha)
+        if has_alpha:
+            values, is_shown = values[..., :-1], values[..., -1] > 0
+            valid = is_shown if valid is None else valid & is_shown
+        values, levels = self._chosen_bands(values), self._learned_levels(values)
+        assert levels is not None
+        planes = _planes(values, None, levels, raster.size)
+        if valid is not None:
+            np.copyto(planes, 0.5, where=~valid)
+        if _is_deep(values):
+            notes += _range_notes(planes, levels)
+        planes = self._match_bands(planes, notes)
+        mask = None if valid is None or valid.all() else valid
+        return Picture(planes.transpose(1, 2, 0), mask, tuple(notes))
 
     def prepare(self, sample: Sample) -> Picture | Bag:
         """Read one sample. Raises `UnreadableSampleError` if it cannot be used."""
@@ -137,6 +171,16 @@ class ImagePreparer(Estimator):
         valid = raster.valid_in(self.bands, raster.has_alpha(if_unsure=True))
         check_has_data(valid, sample.name)
         return _thinned(raster)
+
+    def _reset(self) -> None:
+        self._check_settings()
+        self.holds_bags_ = False
+        self.bag_width_ = None
+        self.n_bands_ = 0
+        self.last_band_is_alpha_ = True
+        self.integer_levels_: list[float] | None = None
+        self.float_levels_: list[float] | None = None
+        self.faint_span_ = _FAINT_SPAN
 
     def _check_settings(self) -> None:
         if self.max_pixels is not None and not _is_count(self.max_pixels, least=0):
@@ -248,15 +292,7 @@ class ImagePreparer(Estimator):
         self, raster: Raster, valid: BoolArray | None, size: tuple[int, int], notes: list[str]
     ) -> FloatArray:
         """(B, height, width), with black at 0 and white at 1."""
-        levels = self._learned_levels(raster.values)
-        if levels is None:
-            visible = self._visible_values(_thinned(raster))
-            levels = learn_levels([visible]) if visible.size else [0.0, 1.0]
-            if levels not in ([0, 1], [0, 255], [0, 65535]):
-                notes.append(
-                    "Images of a number type not seen in training are each scaled by their "
-                    "own range of values."
-                )
+        levels = self._learned_levels(raster.values) or self._own_levels(_thinned(raster), notes)
         black, white = levels
         has_alpha = self.has_alpha(raster)
         if raster.last_band == "either" or (raster.last_band == "alpha" and not has_alpha):
@@ -264,21 +300,25 @@ class ImagePreparer(Estimator):
             notes.append(f"The last of {raster.values.shape[2]} bands is taken as {meaning}.")
 
         values = self._chosen_bands(raster.over(white) if has_alpha else raster.values)
-        if valid is None and black == 0 and values.dtype in (np.uint8, np.uint16):
-            planes = resize(np.ascontiguousarray(values), *size, 1 / white)
-        else:
-            planes = resize(_fractions(values, valid, black, white), *size, 1.0)
-        if _is_deep(values) and np.mean(np.abs(planes - 0.5) > 1) > 0.01:
-            notes.append(
-                f"Some images have values far outside the range seen in training, "
-                f"{black:g} to {white:g}."
-            )
+        planes = _planes(values, valid, levels, size)
+        if _is_deep(values) and (outside := _range_notes(planes, levels)):
+            notes += outside
         elif _is_deep(values) and self._is_faint(raster, planes):
             notes.append(
                 f"Some images fill far less of the range {black:g} to {white:g} than those seen "
                 "in training. Check that their values are on the same scale."
             )
         return planes
+
+    def _own_levels(self, glimpse: Raster, notes: list[str]) -> list[float]:
+        visible = self._visible_values(glimpse)
+        levels = learn_levels([visible]) if visible.size else [0.0, 1.0]
+        if levels not in ([0, 1], [0, 255], [0, 65535]):
+            notes.append(
+                "Images of a number type not seen in training are each scaled by their "
+                "own range of values."
+            )
+        return levels
 
     def _is_faint(self, raster: Raster, planes: FloatArray) -> bool:
         # The planes rule most images out cheaply, but shrinking and transparency alter their span.
@@ -362,6 +402,22 @@ def _thinned(raster: Raster) -> Raster:
     step = math.ceil(math.sqrt(height * width / _SURVEYED_PIXELS))
     known = None if raster.known is None else raster.known[::step, ::step].copy()
     return replace(raster, values=raster.values[::step, ::step].copy(), known=known)
+
+
+def _planes(
+    values: Array, valid: BoolArray | None, levels: list[float], size: tuple[int, int]
+) -> FloatArray:
+    black, white = levels
+    if valid is None and black == 0 and values.dtype in (np.uint8, np.uint16):
+        return resize(np.ascontiguousarray(values), *size, 1 / white)
+    return resize(_fractions(values, valid, black, white), *size, 1.0)
+
+
+def _range_notes(planes: FloatArray, levels: list[float]) -> list[str]:
+    if np.mean(np.abs(planes - 0.5) > 1) <= 0.01:
+        return []
+    span = "{:g} to {:g}".format(*levels)
+    return [f"Some images have values far outside the range seen in training, {span}."]
 
 
 def _fractions(values: Array, valid: BoolArray | None, black: float, white: float) -> FloatArray:

@@ -22,6 +22,7 @@ IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".tif", ".tiff", ".webp", ".bmp"}
     | {".gif", ".pbm", ".pgm", ".ppm", ".pnm", ".jp2", ".j2k", ".j2c", ".jpf", ".jpx"}
     | {".avif", ".heic", ".heif"}
+    | {".gtif", ".gtiff", ".geotiff", ".btf", ".tf8", ".svs", ".qptiff"}  # all of them TIFF
 )
 HDF5_SUFFIXES = frozenset({".h5", ".hdf5"})
 BAG_SUFFIXES = HDF5_SUFFIXES | {".npy"}

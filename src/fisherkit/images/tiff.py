@@ -10,6 +10,7 @@ import numpy as np
 import tifffile
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
+from fisherkit.arrays import Array
 from fisherkit.images.band_axis import BandAxis
 from fisherkit.images.formats import open_image
 from fisherkit.images.no_data import NO_DATA_TAG, known_values, parse_fill
@@ -37,17 +38,22 @@ tifffile.logger().addFilter(
 
 
 @contextmanager
-def open_tiff(file: BinaryIO, band_axis: BandAxis) -> Iterator[Layout]:
-    """The layout of a file within the limits, which can be read until the block ends."""
+def quiet_about_no_data() -> Iterator[None]:
     token = _is_reading.set(True)
     try:
-        with tifffile.TiffFile(file) as tiff:
-            layout = find_layout(tiff, band_axis)
-            if needs_conversion(layout):
-                check_size(*layout.shape, most_pixels=PILLOW_MAX_PIXELS)
-            yield layout
+        yield
     finally:
         _is_reading.reset(token)
+
+
+@contextmanager
+def open_tiff(file: BinaryIO, band_axis: BandAxis) -> Iterator[Layout]:
+    """The layout of a file within the limits, which can be read until the block ends."""
+    with quiet_about_no_data(), tifffile.TiffFile(file) as tiff:
+        layout = find_layout(tiff, band_axis)
+        if needs_conversion(layout):
+            check_size(*layout.shape, most_pixels=PILLOW_MAX_PIXELS)
+        yield layout
 
 
 def needs_conversion(layout: Layout) -> bool:
@@ -62,7 +68,8 @@ def read_tiff(file: BinaryIO, band_axis: BandAxis) -> Raster:
         if needs_conversion(layout):
             raster = _converted(file, layout)
         else:
-            raster = _as_stored(layout).upright(orientation)
+            set_fill(layout.page)
+            raster = as_raster(layout, layout.read()).upright(orientation)
         if layout.mask is None:
             return raster
         known = turned_upright(page_values(layout.mask)[..., :1] != 0, orientation)
@@ -84,14 +91,18 @@ def _converted(file: BinaryIO, layout: Layout) -> Raster:
     return replace(pillow_raster(image), notes=layout.notes)
 
 
-def _as_stored(layout: Layout) -> Raster:
-    page, notes = layout.page, layout.notes
-    fill = parse_fill(page.tags.valueof(NO_DATA_TAG))
-    if fill is not None:
+def set_fill(page: tifffile.TiffPage) -> float:
+    """Tell a page the value of the tiles that a sparse file leaves out, and return it."""
+    if (fill := parse_fill(page.tags.valueof(NO_DATA_TAG))) is not None:
         with suppress(OverflowError, ValueError), np.errstate(over="ignore"):
-            page.nodata = page.dtype.type(fill)  # for the tiles that a sparse file leaves out
-    values = layout.read()
-    known = known_values(values, fill)
+            page.nodata = page.dtype.type(fill)
+    return page.nodata
+
+
+def as_raster(layout: Layout, values: Array) -> Raster:
+    """What the stored `values` (H, W, B) of an image or a window mean. It may change them."""
+    page, notes = layout.page, layout.notes
+    known = known_values(values, parse_fill(page.tags.valueof(NO_DATA_TAG)))
     if page.bitspersample < 8:
         values = values.astype(np.uint8) * np.uint8(255 // (2**page.bitspersample - 1))
     white = 2 ** max(page.bitspersample, 8) - 1 if values.dtype.kind == "u" else 1

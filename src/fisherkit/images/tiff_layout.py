@@ -70,6 +70,22 @@ class Layout:
         planes = [self._plane(number) for number in self._page_numbers]
         return planes[0] if len(planes) == 1 else np.concatenate(planes, axis=2)
 
+    def band_pages(self, level: int) -> list[TiffPage]:
+        """The pages of the frame at a level of its pyramid; none unless each is a whole plane."""
+        if self._crosses_pages or self.page.imagedepth > 1:
+            return []
+        series, tiff = self.series, self.page.parent
+        if level:
+            series = series or _series_of(self.page, tiff)
+            levels = [] if series is None else series.levels
+            if level >= len(levels):
+                raise ValueError(f"it has no level {level}, only 0 to {max(1, len(levels)) - 1}")
+            series = levels[level]
+        if series is None:
+            return [self.page]
+        pages = [series[number] if number < len(series) else None for number in self._page_numbers]
+        return pages if all(page is not None and page.parent is tiff for page in pages) else []
+
     @property
     def _stored_shape(self) -> tuple[int, ...]:
         return (self.page if self.series is None else self.series).shape
@@ -107,14 +123,14 @@ class Layout:
         return _bands_last(values.reshape(page.shaped))
 
 
-def find_layout(tiff: TiffFile, band_axis: BandAxis) -> Layout:
-    """The layout of an image within the limits, from the tags alone."""
+def find_layout(tiff: TiffFile, band_axis: BandAxis, is_limited: bool = True) -> Layout:
+    """The layout of an image, from the tags alone. One that is read whole `is_limited` in size."""
     if not tiff.pages:
         raise ValueError("it is truncated or holds no image")
     page = next(filter(_is_image, _all_pages(tiff)), tiff.pages.first)
-    check_size(page.imagelength, page.imagewidth, page.samplesperpixel * page.imagedepth)
-    mask = _mask_of(page, tiff)
-    series = next((each for each in tiff.series if each.keyframe.offset == page.offset), None)
+    if is_limited or page.size == 0:
+        check_size(page.imagelength, page.imagewidth, page.samplesperpixel * page.imagedepth)
+    mask, series = mask_of(page, tiff, like=page), _series_of(page, tiff)
     others = [s.keyframe for s in tiff.series if s is not series and _is_image(s.keyframe)]
     others = [other for other in others if other.offset != page.offset]
     if series is not None and series.size == page.size:
@@ -122,7 +138,8 @@ def find_layout(tiff: TiffFile, band_axis: BandAxis) -> Layout:
     axes, notes = (page.axes, ()) if series is None else _named_axes(series, band_axis)
     layout = Layout(page, mask, series, axes, notes)
     height, width, n_bands = layout.shape
-    check_size(height, width, max(n_bands, layout.n_decoded // (height * width)))
+    if is_limited:
+        check_size(height, width, max(n_bands, layout.n_decoded // (height * width)))
     if others or (page if series is None else series).size > height * width * n_bands:
         notes = (FIRST_FRAME_NOTE, *notes)
     if any(other.imagelength * other.imagewidth > height * width for other in others):
@@ -158,12 +175,16 @@ def _is_image(page: TiffPage) -> bool:
     return not page.subfiletype & (FILETYPE.REDUCEDIMAGE | FILETYPE.MASK)
 
 
-def _mask_of(page: TiffPage, tiff: TiffFile) -> TiffPage | None:
-    """It follows the image, perhaps after its overviews."""
+def _series_of(page: TiffPage, tiff: TiffFile) -> TiffPageSeries | None:
+    return next((each for each in tiff.series if each.keyframe.offset == page.offset), None)
+
+
+def mask_of(page: TiffPage, tiff: TiffFile, like: TiffPage) -> TiffPage | None:
+    """The mask of an image or of an overview `like` it. It follows the image."""
     for other in _all_pages(tiff):
         if _is_image(other) and other.offset != page.offset:
             break
-        if other.is_mask and other.shaped[2:4] == page.shaped[2:4]:
+        if other.is_mask and other.shaped[2:4] == like.shaped[2:4]:
             return other
     return None
 

@@ -1,0 +1,40 @@
+"""Which commands take each kind of saved file, so that a wrong one can name the right one."""
+
+from pathlib import Path
+from typing import Any
+
+import fisherkit as fk
+from fisherkit.errors import InputError
+
+# What each kind is called, the command that makes it, and those that use it.
+_KINDS = {
+    "classifier": ("a classifier", "train", ("predict", "evaluate")),
+    "encoder": ("an encoder", "fit-encoder", ("embed",)),
+    "index": ("an index", "index", ("search", "duplicates")),
+    "pixel-classifier": ("a model of class maps", "map train", ("map predict", "map evaluate")),
+}
+
+
+def check_kind(path: Path, *wanted: str) -> None:
+    """Refuse a file that is of none of the `wanted` kinds."""
+    from fisherkit.storage.objects import file_kind
+
+    if (kind := file_kind(path)) in wanted:
+        return
+    name, maker, _ = _KINDS[wanted[0]]
+    if kind not in _KINDS:
+        raise InputError(f"{path} is of the kind '{kind}', not {name}. Make one with `{maker}`.")
+    actual, _, users = _KINDS[kind]
+    commands = " or ".join(f"`fisherkit {each}`" for each in users)
+    raise InputError(
+        f"{path} is {actual}, not {name}. Use it with {commands}, or make {name} with `{maker}`."
+    )
+
+
+def open_fitted(path: Path, kind: str) -> Any:
+    """The fitted model in a file of this kind."""
+    check_kind(path, kind)
+    model = fk.load(path)
+    if not any(name.endswith("_") for name in vars(model)):
+        raise InputError(f"{path} was saved before it was fitted. Fit it, and save it again.")
+    return model

@@ -1,0 +1,177 @@
+"""Windows of a TIFF file, from the tiles or strips that they touch."""
+
+import math
+import os
+import threading
+import weakref
+from collections import OrderedDict
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tifffile import COMPRESSION, PHOTOMETRIC, TiffFile
+
+from fisherkit.arrays import Array
+from fisherkit.images.band_axis import BandAxis
+from fisherkit.images.georeference import read_georeference
+from fisherkit.images.no_data import NO_DATA_TAG, known_values, parse_fill
+from fisherkit.images.rasters import Raster
+from fisherkit.images.samples import reading
+from fisherkit.images.tiff import as_raster, needs_conversion, quiet_about_no_data, set_fill
+from fisherkit.images.tiff_layout import check_complete, find_layout, mask_of
+from fisherkit.images.window_reader import WindowReader
+from fisherkit.images.windows import Size, Window
+
+_KEPT_BYTES = 32 << 20  # of decoded tiles, for the margins that neighbouring windows share
+_JPEG = (COMPRESSION.JPEG, COMPRESSION.OJPEG)  # whose decoder turns YCbCr into RGB
+
+
+class TiffReader(WindowReader):
+    """A GeoTIFF, a slide or any other TIFF file.
+
+    Attributes:
+        has_parts: Whether it can be read at all: a few rare layouts must be decoded whole.
+        palette: (n, 3) uint8, if the values are indices of colours.
+    """
+
+    def __init__(self, path: Path, name: str, level: int, band_axis: BandAxis) -> None:
+        self.name, self._arguments = name, (path, name, level, band_axis)
+        with quiet_about_no_data():
+            tiff = TiffFile(path)
+            weakref.finalize(self, tiff.close)
+            self._layout = layout = find_layout(tiff, band_axis, is_limited=False)
+            self._pages = layout.band_pages(level)
+            page = self._pages[0].keyframe if self._pages else layout.page
+            self._mask = mask_of(layout.page, tiff, like=page)
+        self._file = tiff.filehandle.fileno()
+        self.full_size = layout.shape[:2]
+        self.size = (page.imagelength, page.imagewidth) if self._pages else self.full_size
+        factors = np.divide(self.full_size, self.size).tolist()
+        self.georeference = read_georeference(path, layout.page).coarser(*factors)
+
+        self.palette = None
+        if needs_conversion(layout) and page.photometric == PHOTOMETRIC.PALETTE:
+            colours = layout.page.colormap.T
+            self.palette = (colours >> 8 if colours.max() > 255 else colours).astype(np.uint8)
+        is_rgb = page.photometric == PHOTOMETRIC.YCBCR and page.compression in _JPEG
+        self.has_parts = (
+            bool(self._pages)
+            and layout.page.tags.valueof("Orientation", 1) == 1
+            and (not needs_conversion(layout) or is_rgb or self.palette is not None)
+            and not (is_rgb and page.planarconfig == 2)
+        )
+        for each in (*self._pages, *filter(None, [self._mask])):
+            check_complete(each)
+        self._fill = set_fill(layout.page)
+        self._kept: OrderedDict[tuple[int, int], Array] = OrderedDict()
+        self._kept_bytes, self._most_bytes, self._lock = 0, _KEPT_BYTES, threading.Lock()
+
+    @property
+    def decoding_bytes(self) -> int:
+        """What decoding takes, if the file's strips are too large to be called parts."""
+        page = self._pages[0].keyframe
+        n_bytes = 0 if _is_raw(page) else math.prod(_part_size(page)) * self._pixel_bytes
+        return 3 * n_bytes if n_bytes > _KEPT_BYTES else 0
+
+    def reserve(self, n_rows: int, most_bytes: int) -> None:
+        # Every window of a row needs the same strips.
+        height, width = _part_size(self._pages[0].keyframe)
+        if width >= self.size[1]:
+            wanted = (n_rows + 2 * height) * width * (self._pixel_bytes + (self._mask is not None))
+            self._most_bytes = max(_KEPT_BYTES, min(wanted, most_bytes))
+
+    def read(self, window: Window) -> Raster:
+        raster = self.read_stored(window)
+        if self.palette is None:
+            return raster
+        return replace(raster, values=self.palette[raster.values[..., 0]], last_band="data")
+
+    def read_stored(self, window: Window) -> Raster:
+        """`read`, with indices in place of a palette's colours."""
+        with reading(self.name):
+            planes = [self._values(page, window) for page in self._pages]
+            values = planes[0] if len(planes) == 1 else np.concatenate(planes, axis=2)
+            if values.dtype.kind not in "buif":
+                raise ValueError(f"its values are of type {values.dtype}, not real numbers")
+            if self.palette is None:
+                raster = as_raster(self._layout, values)
+            else:
+                fill = parse_fill(self._layout.page.tags.valueof(NO_DATA_TAG))
+                indices = values[..., :1].astype(np.uint8 if values.itemsize == 1 else np.uint16)
+                raster = Raster(indices, known=known_values(indices, fill))
+            if self._mask is None:
+                return raster
+            known = self._values(self._mask, window)[..., :1] != 0
+        return replace(raster, known=known if raster.known is None else known & raster.known)
+
+    @property
+    def _pixel_bytes(self) -> int:
+        return self._layout.shape[2] * self._layout.page.dtype.itemsize
+
+    def _values(self, page: Any, window: Window) -> Array:
+        """(height, width, samples) of one page."""
+        form = page.keyframe
+        n_planes, _, height, width, n_samples = form.shaped
+        values = np.empty((*window.size, n_planes, n_samples), form.dtype)
+        if _is_raw(form) and page.is_contiguous:
+            stored = np.dtype(form.parent.byteorder + form.dtype.char)
+            step = n_samples * stored.itemsize
+            for plane, row in np.ndindex(n_planes, window.size[0]):
+                first = (plane * height + window.top + row) * width + window.left
+                data = self._bytes(page.dataoffsets[0] + first * step, window.size[1] * step)
+                values[row, :, plane] = np.frombuffer(data, stored).reshape(-1, n_samples)
+            return values.reshape(*window.size, -1)
+        size = _part_size(form)
+        n_down, n_across = math.ceil(height / size[0]), math.ceil(width / size[1])
+        for piece in window.tiles(size):
+            row, column = piece.top // size[0], piece.left // size[1]
+            corner = Window(row * size[0], column * size[1], piece.bottom, piece.right)
+            for plane in range(n_planes):
+                part = self._part(page, (plane * n_down + row) * n_across + column)
+                fill = 0 if page is self._mask else self._fill
+                chosen = fill if part is None else part[piece.within(corner)]
+                values[(*piece.within(window), plane)] = chosen
+        return values.reshape(*window.size, -1)
+
+    def _part(self, page: Any, index: int) -> Array | None:
+        """A decoded tile or strip; None for one that a sparse file leaves out."""
+        key = page.dataoffsets[index], page.databytecounts[index]
+        if not all(key):
+            return None
+        with self._lock:
+            if key in self._kept:
+                self._kept.move_to_end(key)
+                return self._kept[key]
+        tables = {"jpegtables": page.jpegtables, "jpegheader": page.keyframe.jpegheader}
+        part = page.keyframe.decode(self._bytes(*key), index, **tables)[0][0]
+        with self._lock:
+            self._kept_bytes += part.nbytes * (key not in self._kept)
+            self._kept[key] = part
+            while self._kept_bytes > max(self._most_bytes, self.decoding_bytes // 2):
+                self._kept_bytes -= self._kept.popitem(last=False)[1].nbytes
+        return part
+
+    def _bytes(self, offset: int, count: int) -> bytes:
+        if len(data := os.pread(self._file, count, offset)) < count:
+            raise ValueError("it is truncated")
+        return data
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopened, self._arguments
+
+
+def _reopened(path: Path, name: str, level: int, band_axis: BandAxis) -> TiffReader:
+    with reading(f"{name} on a worker, which must see it as {path}"):
+        return TiffReader(path, name, level, band_axis)
+
+
+def _part_size(page: Any) -> Size:
+    if page.is_tiled:
+        return page.tilelength, page.tilewidth
+    return min(page.rowsperstrip, page.imagelength), page.imagewidth
+
+
+def _is_raw(page: Any) -> bool:
+    """Whether rows lie in the file as they would in memory, so that strips do not matter."""
+    return bool(page.is_final and not page.is_tiled and page.bitspersample >= 8)

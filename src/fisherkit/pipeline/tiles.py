@@ -1,0 +1,149 @@
+"""Work on rasters tile by tile, each with a margin, on threads or a cluster.
+
+A tile's result must come from its own pixels and margin alone. Its size then depends on the model
+only, and the memory budget decides no more than how many tiles are under way.
+"""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from fisherkit.arrays import BoolArray, FloatArray
+from fisherkit.errors import UnreadableSampleError
+from fisherkit.images.preparer import ImagePreparer
+from fisherkit.images.rasters import Raster
+from fisherkit.images.samples import Picture, Sample
+from fisherkit.images.window_reader import WindowReader, open_reader
+from fisherkit.images.windows import Window, whole
+from fisherkit.runtime.budget import require_memory
+from fisherkit.runtime.context import current, using
+from fisherkit.runtime.executors import distribute
+from fisherkit.runtime.machine import resident_memory
+from fisherkit.runtime.progress import notice_once
+
+Result = TypeVar("Result")
+
+_STRIPS_SHARE = 0.25  # of the memory budget
+
+
+class Tile(NamedTuple):
+    """A `window` of a raster, and whatever else its task needs to know."""
+
+    reader: WindowReader
+    window: Window
+    request: Any = None
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """Tiles of `side` pixels, each read with a `margin` around it.
+
+    Both are multiples of `step`, a power of two: the largest cell. A tile at the raster's edge is
+    filled up to whole cells, so the cells of all tiles lie on one grid.
+    """
+
+    side: int
+    margin: int
+    step: int
+
+    def tiles(self, reader: WindowReader) -> list[Tile]:
+        """Those that cover a raster, in reading order."""
+        return [Tile(reader, each) for each in whole(reader.size).tiles((self.side, self.side))]
+
+    def surroundings(self, window: Window) -> Window:
+        """What the picture of a tile shows."""
+        return window.snapped(self.step).grown(self.margin)
+
+    def map(
+        self,
+        function: Callable[[Any, Picture, Any], Result],
+        shared: Any,
+        preparer: ImagePreparer,
+        tiles: Iterable[Tile],
+        bytes_each: int,
+    ) -> Generator[tuple[Tile, Result | UnreadableSampleError]]:
+        """Each tile with `function(shared, picture, request)`, or with why it cannot be read.
+
+        The picture shows the tile's `surroundings`, mirrored beyond the raster's edges. Where there
+        is no data its mask is false, and its pixels are filled from those nearby.
+        `bytes_each` is the memory that a call takes, its picture and result included.
+        """
+        require_memory(bytes_each, "one tile")
+        budget = current().memory
+        for_strips = min(int(_STRIPS_SHARE * budget), budget - resident_memory() - bytes_each)
+        jobs = min(current().jobs, max(1, (budget - resident_memory() - for_strips) // bytes_each))
+        pending: deque[Tile] = deque()
+
+        def parcels() -> Iterator[_Parcel]:
+            reader, own = None, preparer
+            for tile in tiles:
+                if tile.reader is not reader:
+                    reader, own = tile.reader, preparer.for_raster(tile.reader)
+                    reader.reserve(self.side + 2 * self.margin, for_strips)
+                around = self.surroundings(tile.window)
+                inside = around.overlap(whole(reader.size))
+                pending.append(tile)
+                yield _Parcel(
+                    own, reader.promise(inside), reader.name, inside, around, tile.request
+                )
+
+        with using(jobs=jobs):
+            results = distribute(_run_tile, (function, shared, self.step), parcels())
+        for result, notes in results:
+            for note in notes:
+                notice_once(note)
+            yield pending.popleft(), result
+
+
+def open_raster(sample: Sample, level: int = 0) -> WindowReader:
+    """A reader of the sample, if the memory budget has room for what it must hold."""
+    return open_reader(sample, level, require_memory=require_memory)
+
+
+class _Parcel(NamedTuple):
+    preparer: ImagePreparer
+    read: Callable[[], Raster]
+    name: str
+    inside: Window
+    around: Window
+    request: Any
+
+
+def _run_tile(
+    job: tuple[Callable[..., Any], Any, int], parcel: _Parcel
+) -> tuple[Any, tuple[str, ...]]:
+    function, shared, step = job
+    try:
+        picture = parcel.preparer.prepare_window(parcel.read(), parcel.name)
+    except UnreadableSampleError as error:
+        return error, ()
+    places = zip(parcel.inside.within(parcel.around), parcel.around.size, strict=True)
+    padding = [(place.start, side - place.stop) for place, side in places]
+    planes, mask, notes = picture.pixels.transpose(2, 0, 1), picture.mask, picture.notes
+    del picture
+    if np.any(padding):
+        planes = np.pad(planes, [(0, 0), *padding], "symmetric")
+        mask = None if mask is None else np.pad(mask, padding, "symmetric")
+    if mask is not None:
+        _fill_gaps(planes, mask, step)
+    return function(shared, Picture(planes.transpose(1, 2, 0), mask), parcel.request), notes
+
+
+def _fill_gaps(planes: FloatArray, mask: BoolArray, step: int) -> None:
+    """Give each gap the mean of the least square on the grid, up to `step` wide, that has data.
+
+    One colour for all gaps would draw edges, which descriptors would take for the picture's own.
+    """
+    if step == 1 or mask.all():
+        np.copyto(planes, 0.5, where=~mask)
+        return
+    np.copyto(planes, 0, where=~mask)
+    quarters = [(..., slice(y, None, 2), slice(x, None, 2)) for y in (0, 1) for x in (0, 1)]
+    counts = sum(mask[each].astype(np.float32) for each in quarters)
+    means = np.asarray(sum(planes[each] for each in quarters) / np.maximum(counts, 1))
+    _fill_gaps(means, np.asarray(counts) > 0, step // 2)
+    for each in quarters:
+        np.copyto(planes[each], means, where=~mask[each])
