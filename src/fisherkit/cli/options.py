@@ -78,8 +78,8 @@ class ImageOptions:
         return fk.load(path, max_pixels=self.max_pixels)
 
     def open_model(self, path: Path, run: RunOptions) -> Any:
-        """A saved encoder or classifier."""
-        check_kind(path, "classifier", "encoder")
+        """A saved encoder, classifier or index that reads images."""
+        check_kind(path, "classifier", "encoder", "index")
         model = self.open(path)
         if not hasattr(model, "settings_"):
             raise InputError(f"{path} was saved before it was fitted. Fit it, and save it again.")
