@@ -1,6 +1,7 @@
 """Every setting that decides what a model is, and the presets."""
 
 import difflib
+import re
 from collections.abc import Mapping
 from numbers import Integral
 from typing import Annotated, Any, Literal, get_args
@@ -36,6 +37,20 @@ def _lower(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
+def _as_table(value: Any) -> Any:
+    """A dict from text such as "rare=9,other=2". A name may hold commas, and a value end in %."""
+    if not isinstance(value, str) or "=" not in value:
+        return value
+    pairs = re.findall(r"(.*?)=([^=,]*)(?:,(?=.*=)|$)|(.+)", value.strip().strip("{},"))
+    table = {}
+    for name, number, rest in pairs:
+        name, number = name.strip(" \"'"), number.strip()
+        if rest or name in table:
+            raise ValueError("it should name each class once, as in rare=0.95,other=0.8")
+        table[name] = float(number[:-1]) / 100 if number.endswith("%") else number
+    return table
+
+
 def _check_factor(value: float) -> float:
     # pydantic's own message would spell the bounds out in full.
     if not limits.SMALLEST_FACTOR <= value <= limits.LARGEST_FACTOR:
@@ -56,6 +71,8 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
 Sizes = Annotated[tuple[Size, ...], BeforeValidator(_as_list)]
 AnyCase = BeforeValidator(_lower)
+ByClass = BeforeValidator(_as_table)
+Recall = Annotated[float, Field(gt=0, le=1)]
 
 
 class Settings(BaseModel):
@@ -107,7 +124,10 @@ class Settings(BaseModel):
     # Heads
     arch: Annotated[Literal["auto", "svm", "hybrid", "fishnet"], AnyCase] = "auto"
     head: Annotated[Literal["auto", "svm", "logistic", "mlp", "rbf", "arccos"], AnyCase] = "auto"
-    class_weight: Annotated[Literal["balanced"], AnyCase] | dict[Any, float] | None = None
+    class_weight: (
+        Annotated[Literal["balanced"], AnyCase] | Annotated[dict[Any, float], ByClass] | None
+    ) = None
+    recall: Annotated[dict[Any, Recall], ByClass] | None = None
     C: Factor | None = None
     solver: Annotated[Literal["auto", "dual", "sgd"], AnyCase] = "auto"
     quantise: Annotated[Literal["auto"], AnyCase] | bool = "auto"

@@ -67,5 +67,6 @@ def _print_problems(found: "Inspection") -> None:
             print(f"\n{title} ({len(rows)})")
             print_table(("", *row) for row in rows)
     print(f"\nSets of identical samples: {len(found.duplicates)}")
+    print("Not looked for: wrong labels (cross-validate --suspects), near-copies (duplicates).")
     if not found.has_problems:
         print("No problems found.")

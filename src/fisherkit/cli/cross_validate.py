@@ -1,5 +1,6 @@
 """fisherkit cross-validate"""
 
+from itertools import combinations
 from pathlib import Path
 from typing import Annotated
 
@@ -26,6 +27,9 @@ def cross_validate(
     folds: Annotated[int, option("N", "How many folds. [default: 5]")] = 5,
     report: Report = None,
     out: Annotated[Path | None, option("FILE.csv", "Write the out-of-fold predictions.")] = None,
+    suspects: Annotated[
+        Path | None, option("FILE.csv", "Write the labels that are probably wrong.")
+    ] = None,
     model: ModelOptions,
     settings: SettingOptions,
     labels: LabelOptions,
@@ -34,10 +38,12 @@ def cross_validate(
     as_json: Json = False,
 ) -> None:
     """Estimate accuracy without a test set, by training once for each fold."""
-    from fisherkit.reports.folds import write_fold_report, write_fold_table
+    from fisherkit.reports.folds import write_fold_report, write_fold_table, write_suspects
 
-    if report is not None and out is not None and report.resolve() == out.resolve():
-        raise InputError(f"--report and --out are both {out}. Give two names.")
+    outputs = {"--report": report, "--out": out, "--suspects": suspects}
+    for (flag, path), (other_flag, other) in combinations(outputs.items(), 2):
+        if path and other and path.resolve() == other.resolve():
+            raise InputError(f"{flag} and {other_flag} are both {other}. Give two names.")
     classifier, dataset = (
         model.classifier(settings, images, run),
         labels.load(data, "train", images),
@@ -45,6 +51,7 @@ def cross_validate(
     inputs = data, settings.config, model.encoder
     check_output(report, "report", *inputs, samples=dataset.samples)
     check_output(out, "table", *inputs, samples=dataset.samples)
+    check_output(suspects, "table", *inputs, samples=dataset.samples)
     result = fk.cross_validate(
         classifier, dataset.samples, dataset.targets(), dataset.groups, folds=folds
     )
@@ -60,8 +67,12 @@ def cross_validate(
         )
         print_table(rows, ("Fold", "Images", "mAP" if dataset.multilabel else "Accuracy", "Head"))
         print()
-    print_metrics(result.metrics | ({"folds": result.folds} if as_json else {}), as_json)
+    metrics = result.metrics | {"n_suspects": len(result.suspects)}
+    metrics |= {"folds": result.folds} if as_json else {}
+    print_metrics(metrics, as_json, len(result.classes))
     if out is not None:
         write_fold_table(out, result)
+    if suspects is not None:
+        write_suspects(suspects, result)
     if report is not None:
         write_fold_report(report, result, f"{len(result.folds)} folds of {data}")

@@ -160,6 +160,10 @@ class ModelOptions:
     ensemble: Annotated[int | None, option("N", "Bag N networks.")] = None
     augment: Annotated[str | None, option("NAME", "none, flip, standard or pursuit.")] = None
     no_test_augment: Annotated[bool, flag("Use the copies in training only.")] = False
+    recall: Annotated[
+        list[str] | None,
+        option("CLASS=SHARE", "Catch this share of a class, as in crack=0.95; may be repeated."),
+    ] = None
     encoder: Annotated[Path | None, option("MODEL", "Train on this model's frozen layer.")] = None
     layer: Annotated[str, option("L", "That layer: fv, x0, x1, ... [default: fv]")] = "fv"
     fuse: Annotated[str | None, option("BACKBONE", "Fuse with a pretrained network.")] = None
@@ -169,7 +173,10 @@ class ModelOptions:
         self, settings: SettingOptions, images: ImageOptions, run: RunOptions
     ) -> "fk.ImageClassifier":
         """The unfitted classifier that the options describe."""
+        if bare := [each for each in self.recall or [] if "=" not in each]:
+            raise InputError(f"--recall is {bare[0]!r}. Give CLASS=SHARE, such as crack=0.95.")
         arguments = settings.arguments(
+            recall=",".join(self.recall or []) or None,
             arch=self.arch,
             head=self.head,
             ensemble=self.ensemble,

@@ -10,6 +10,7 @@ from typing import Any
 _METRIC_NAMES = {
     "n_images": "Images",
     "n_skipped": "Skipped",
+    "n_suspects": "Suspect labels",
     "top1": "Top-1 accuracy",
     "top5": "Top-5 accuracy",
     "mean_class_accuracy": "Mean class accuracy",
@@ -18,6 +19,11 @@ _METRIC_NAMES = {
     "map_voc12": "The same, by area (VOC12)",
     "ukb_score": "UKB score (of 4)",
 }
+_WEAKEST_SHOWN = 3
+_GUESSING = (
+    "No better than guessing, as far as these images show. Give more images; "
+    "for a rare class, train with --recall CLASS=0.9 or --set class_weight=balanced."
+)
 
 
 def print_json(record: Mapping[str, Any]) -> None:
@@ -39,16 +45,29 @@ def print_table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) ->
     sys.stdout.flush()
 
 
-def print_metrics(metrics: Mapping[str, Any], as_json: bool) -> None:
-    """Measures by their JSON names."""
+def print_metrics(metrics: Mapping[str, Any], as_json: bool, n_classes: int | None = None) -> None:
+    """Measures by their JSON names, of a model that has `n_classes`."""
     if as_json:
         print_json(metrics)
-    else:
-        print_table(
-            (_METRIC_NAMES.get(key, key), f"{value:.4f}" if isinstance(value, float) else value)
-            for key, value in metrics.items()
-            if value or key != "n_skipped"
-        )
+        return
+    hidden = {"class_recall", "better_than_guessing"}
+    hidden |= set() if metrics.get("n_skipped") else {"n_skipped"}
+    hidden |= {"top5"} if n_classes and n_classes <= 5 else set()
+    rows = [
+        (_METRIC_NAMES.get(key, key), f"{value:.4f}" if isinstance(value, float) else value)
+        for key, value in metrics.items()
+        if key not in hidden
+    ]
+    print_table([*rows, *recall_rows(metrics)])
+
+
+def recall_rows(measures: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """The weakest classes, and a warning if the answers could be guesses. Older files lack both."""
+    weakest = [*measures.get("class_recall", {}).items()][:_WEAKEST_SHOWN]
+    rows = [("Lowest recall", ", ".join(f"{name} {recall:.2f}" for name, recall in weakest))]
+    if measures.get("better_than_guessing") is False:
+        rows.append(("Warning", _GUESSING))
+    return rows if weakest else []
 
 
 def _printable(value: object) -> str:

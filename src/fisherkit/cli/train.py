@@ -16,7 +16,7 @@ from fisherkit.cli.options import (
     RunOptions,
     SettingOptions,
 )
-from fisherkit.cli.output import print_json, print_table
+from fisherkit.cli.output import print_json, print_table, recall_rows
 from fisherkit.errors import InputError
 
 if TYPE_CHECKING:
@@ -81,7 +81,19 @@ def summary_rows(classifier: "ImageClassifier") -> list[tuple[str, str]]:
     if choices.get("solver") == "sgd":
         rows.append(("Solver", "sgd, on quantised vectors" if choices["quantised"] else "sgd"))
     result = "unknown" if score is None else f"{score:.4f} on {n_held:,} held-out images"
-    return [*rows, (f"Validation {metric}", result)]
+    rows += [(f"Validation {metric}", result), *recall_rows(summary)]
+    for name, price in summary.get("recall", {}).items():
+        rows.append((f"Recall of {name}", f"{_share(price['found'])}; wanted {price['wanted']:g}"))
+        rows.append((f"False alarms of {name}", _share(price["false_alarms"])))
+    return rows
+
+
+def _share(share: dict[str, Any]) -> str:
+    text = f"{share['count']:,} of {share['of']:,} held-out images"
+    if share["interval"] is None:
+        return f"{text}, too few for an interval"
+    low, high = share["interval"]
+    return f"{share['count'] / share['of']:.2f}, {text} (95% interval {low:.2f} to {high:.2f})"
 
 
 def _validation(

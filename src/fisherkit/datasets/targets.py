@@ -3,11 +3,14 @@
 import warnings
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
+from difflib import get_close_matches
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
 from fisherkit.arrays import Array, IntArray
+from fisherkit.datasets.folders import some_of
 from fisherkit.errors import InputError
 from fisherkit.forking import cached_property
 
@@ -54,6 +57,19 @@ def as_targets(y: Any, classes: Sequence[Any] | Array | None = None) -> Targets:
     """
     targets = y if isinstance(y, Targets) else _parse(y)
     return targets if classes is None else _match_by_name(targets, np.asarray(classes))
+
+
+def class_column(label: Any, classes: Array) -> int:
+    """The class of this name, or else the only one that differs by letter case or accents' form."""
+    both = [label, *classes.tolist()]
+    keys = [normalize("NFC", _as_text(name)).strip().casefold() for name in both]
+    label, *names = map(str, both)
+    if label in names:
+        return names.index(label)
+    if keys[1:].count(keys[0]) == 1:
+        return keys[1:].index(keys[0])
+    choices = some_of(get_close_matches(label, names) or names, 10)
+    raise InputError(f"The model has no class {label!r}. Choose among {choices}.")
 
 
 def _parse(y: Any) -> Targets:

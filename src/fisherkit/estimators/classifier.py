@@ -37,7 +37,8 @@ class ImageClassifier(ImageModel, Classifier):
         ensemble: The members of a bag of networks.
         augment: "none", "flip", "standard" or "pursuit".
         test_augment: Whether predictions use the transformed copies too.
-        class_weight: "balanced", or a dict from class to weight.
+        class_weight: "balanced", or a dict from class to what a miss of it costs.
+        recall: A dict from class to the share of its images to catch, such as {"crack": 0.95}.
         encoder: A fitted model or its file, whose `layer` is used frozen in place of new features.
         layer: That layer's name.
         fuse: A pretrained network to fuse with, by Hugging Face name or folder.
@@ -61,6 +62,7 @@ class ImageClassifier(ImageModel, Classifier):
 
     # The frozen layers are saved among the model's own, so the whole source need not be.
     run_params = (*ImageModel.run_params, "encoder")
+    added_params = ("recall",)
     _setting_params = (
         "arch",
         "head",
@@ -70,6 +72,7 @@ class ImageClassifier(ImageModel, Classifier):
         "augment",
         "test_augment",
         "class_weight",
+        "recall",
         "fuse",
         "finetune",
     )
@@ -88,6 +91,7 @@ class ImageClassifier(ImageModel, Classifier):
         augment: str | None = None,
         test_augment: bool | None = None,
         class_weight: str | Mapping[Any, float] | None = None,
+        recall: Mapping[Any, float] | None = None,
         encoder: ImageModel | str | os.PathLike[str] | None = None,
         layer: str = "fv",
         fuse: str | None = None,
@@ -111,6 +115,7 @@ class ImageClassifier(ImageModel, Classifier):
         self.augment = augment
         self.test_augment = test_augment
         self.class_weight = class_weight
+        self.recall = recall
         self.encoder = encoder
         self.layer = layer
         self.fuse = fuse

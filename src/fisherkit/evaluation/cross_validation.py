@@ -18,6 +18,7 @@ from fisherkit.descriptors.scenes import SceneSource
 from fisherkit.errors import InputError
 from fisherkit.estimators.classifier import ImageClassifier
 from fisherkit.evaluation.predictions import Predictions
+from fisherkit.evaluation.suspects import Suspect, find_suspects
 from fisherkit.metrics.classification import summarize
 from fisherkit.pipeline.image_memory import check_image_memory
 from fisherkit.pipeline.skipping import readable_rows
@@ -42,6 +43,8 @@ class CrossValidation:
         fold: (n,), the fold that held each image out, counted from 1; 0 for those others.
         metrics: The measures over all folds, by the names that `evaluate --json` gives them.
         folds: For each fold, its `score`, `n_images`, `n_training_images`, `head` and `weights`.
+        suspects: The images whose labels are probably wrong, the likeliest first. Each has its
+            `row`, its `label`, the `suggested` one and the `probability` of that.
     """
 
     classes: Array
@@ -49,6 +52,7 @@ class CrossValidation:
     fold: IntArray = field(repr=False)
     metrics: dict[str, Any]
     folds: list[dict[str, Any]]
+    suspects: list[Suspect] = field(repr=False)
     # For reports: the answered images alone, and the first fold's classifier.
     _predictions: Predictions = field(repr=False)
     _first: ImageClassifier = field(repr=False)
@@ -119,8 +123,10 @@ def cross_validate(
     numbers[readable] = fold_of + 1
     table[np.ix_(readable, np.isin(classes, targets.classes))] = probabilities
     table[numbers == 0] = np.nan
-    metrics = predictions.metrics()
-    return CrossValidation(classes, table, numbers, metrics, summaries, predictions, first)
+    metrics, suspects = predictions.metrics(), find_suspects(predictions, np.flatnonzero(numbers))
+    return CrossValidation(
+        classes, table, numbers, metrics, summaries, suspects, predictions, first
+    )
 
 
 def _as_dataset(given: Labelled) -> Dataset:

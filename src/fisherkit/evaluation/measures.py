@@ -6,9 +6,9 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from fisherkit.arrays import Array, BoolArray, FloatArray, IntArray
-from fisherkit.evaluation.intervals import Estimate, estimate, units_of
 from fisherkit.evaluation.outcomes import Outcomes
 from fisherkit.metrics.classification import is_in_top_k, mean_class_accuracy, summarize
+from fisherkit.metrics.intervals import Estimate, estimate, units_of
 from fisherkit.metrics.precision import average_precision
 
 _RANKINGS = 200  # fewer resamples than usual, since each one sorts every class anew

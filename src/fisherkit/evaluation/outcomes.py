@@ -69,14 +69,10 @@ def outcomes_of(predictions: Predictions) -> Outcomes:
     matrix = np.hstack([dataset.targets(known).matrix, own.matrix[:, is_unknown]])
 
     padding = (0, 0), (0, int(is_unknown.sum()))
-    if dataset.multilabel:
-        is_given = predictions.probabilities >= predictions.thresholds
-    else:
-        is_given = predictions.probabilities.argmax(axis=1)[:, None] == np.arange(len(known))
     return Outcomes(
         Targets(names, matrix, dataset.multilabel),
         np.pad(predictions.probabilities, padding),
-        np.pad(is_given, padding),
+        np.pad(predictions.is_given, padding),
         len(known),
         dataset.groups,
     )

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from fisherkit.arrays import Array, FloatArray
+from fisherkit.arrays import Array, BoolArray, FloatArray
 from fisherkit.datasets.dataset import Dataset
 from fisherkit.datasets.folders import some_of
-from fisherkit.datasets.targets import POSITIVE
+from fisherkit.datasets.targets import POSITIVE, Targets, as_targets
 from fisherkit.errors import InputError
 from fisherkit.estimators.classifier import ImageClassifier
 from fisherkit.metrics.classification import summarize
+from fisherkit.metrics.recall import given_labels, summarize_recall
 from fisherkit.runtime.progress import notice_once
 
 
@@ -29,10 +30,18 @@ class Predictions:
     thresholds: FloatArray
     n_skipped: int = 0
 
+    @property
+    def is_given(self) -> BoolArray:
+        """(n, classes) the answers."""
+        return given_labels(self.probabilities, self.thresholds, self.dataset.multilabel)
+
     def metrics(self) -> dict[str, Any]:
         """The headline measures, by the names that `--json` gives them."""
-        measures = summarize(self.dataset.targets(), self.probabilities, self.classes)
-        return measures | {"n_skipped": self.n_skipped}
+        truth = self.dataset.targets()
+        measures = summarize(truth, self.probabilities, self.classes)
+        answers = Targets(self.classes, self.is_given.astype(np.int8), multilabel=False)
+        is_given = as_targets(answers, truth.classes).matrix == POSITIVE
+        return measures | {"n_skipped": self.n_skipped} | summarize_recall(truth, is_given)
 
 
 def predict_dataset(model: ImageClassifier, dataset: Dataset, strict: bool = False) -> Predictions:

@@ -1,12 +1,10 @@
 """The public account of one prediction."""
 
 from dataclasses import dataclass, field
-from difflib import get_close_matches
 from typing import Any
-from unicodedata import normalize
 
 from fisherkit.arrays import FloatArray
-from fisherkit.datasets.folders import some_of
+from fisherkit.datasets.targets import class_column
 from fisherkit.errors import InputError
 from fisherkit.estimators.classifier import ImageClassifier
 from fisherkit.explain.attribution import attribute
@@ -53,7 +51,7 @@ def explain_prediction(
         raise InputError(f"A {type(model).__name__} cannot be explained. Give an ImageClassifier.")
     model._check_fitted()
     (sample,) = as_samples([image], [mask])
-    column = None if label is None else _column_of(str(label), model)
+    column = None if label is None else class_column(label, model.classes_)
     (probabilities,) = model.predict_proba([sample])
     column = int(probabilities.argmax()) if column is None else column
     with model._using_own_options():
@@ -69,15 +67,3 @@ def explain_prediction(
         found.score - found.intercept - found.placed,
         found.content,
     )
-
-
-def _column_of(label: str, model: ImageClassifier) -> int:
-    """The class of this name, or else the only one that differs by letter case or accents' form."""
-    names = [str(name) for name in model.classes_]
-    keys = [normalize("NFC", name).strip().casefold() for name in (label, *names)]
-    if label in names:
-        return names.index(label)
-    if keys[1:].count(keys[0]) == 1:
-        return keys[1:].index(keys[0])
-    choices = some_of(get_close_matches(label, names) or names, 10)
-    raise InputError(f"The model has no class {label!r}. Choose among {choices}.")

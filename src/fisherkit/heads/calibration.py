@@ -14,7 +14,7 @@ from fisherkit.runtime.context import using
 
 _MOST_ROUNDS = 50
 # Slopes are for scores of unit spread.
-_LEAST_SLOPE, _MOST_SLOPE = 1e-2, 1e3
+LEAST_SLOPE, _MOST_SLOPE = 1e-2, 1e3
 _PULL_TO_SHARED = 2.0  # the precision of a class's slope and offset around those of all classes
 _FEWEST_POSITIVES = 5  # with fewer, the threshold that maximises F1 is mostly chance
 
@@ -50,7 +50,7 @@ class Calibration(Estimator):
                 self.slopes_ *= _inverse_temperature(scores[is_known], targets.indices[is_known])
             elif (targets.matrix != NEITHER).any():
                 self.slopes_, self.offsets_ = _platt(scores, targets)
-                self.thresholds_ = _thresholds(self.probabilities(scores), targets)
+                self.thresholds_ = best_thresholds(self.probabilities(scores), targets)
         return self
 
     def log_odds(self, scores: Any) -> FloatArray:
@@ -85,7 +85,7 @@ def _inverse_temperature(scores: Array, indices: IntArray) -> float:
     other = (-n_classes - true) / (n_classes - 1)
     wanted = (1 - doubt) * true + doubt * other
 
-    low, high, slope = _LEAST_SLOPE, _MOST_SLOPE, 1 + math.log(n_classes)
+    low, high, slope = LEAST_SLOPE, _MOST_SLOPE, 1 + math.log(n_classes)
     terms = np.empty_like(gaps)
     for _ in range(_MOST_ROUNDS):
         np.exp(np.maximum(np.multiply(gaps, slope, out=terms), -60, out=terms), out=terms)
@@ -130,7 +130,7 @@ def _fit_sigmoids(
         losses = np.maximum(logits, 0) + np.log1p(np.exp(-np.abs(logits))) - wanted * logits
         return (losses * counts).sum(axis=0) + pull / 2 * ((lines - prior) ** 2).sum(axis=1)
 
-    lines = np.repeat(np.maximum(prior, [_LEAST_SLOPE, -np.inf]), scores.shape[1], axis=0)
+    lines = np.repeat(np.maximum(prior, [LEAST_SLOPE, -np.inf]), scores.shape[1], axis=0)
     costs = cost(lines)
     for _ in range(_MOST_ROUNDS):
         p = sigmoid(scores * lines[:, 0] + lines[:, 1])
@@ -142,7 +142,7 @@ def _fit_sigmoids(
         c = curvatures.sum(axis=0) + pull
         # Newton's step, with the slope kept positive and the offset best for that slope.
         slope_step = (c * by_slope - b * by_offset) / (a * c - b * b)
-        slope_step = np.minimum(slope_step, lines[:, 0] - _LEAST_SLOPE)
+        slope_step = np.minimum(slope_step, lines[:, 0] - LEAST_SLOPE)
         steps = np.stack([slope_step, (by_offset - b * slope_step) / c], axis=1)
         if np.abs(steps).max() < 1e-3:
             break
@@ -152,22 +152,26 @@ def _fit_sigmoids(
     return lines
 
 
-def _thresholds(probabilities: FloatArray, targets: Targets) -> FloatArray:
+def best_thresholds(
+    probabilities: FloatArray, targets: Targets, weights: FloatArray | None = None
+) -> FloatArray:
+    """(classes,) those of the best F1, where each target counts by its `weights` (n, classes)."""
     counts, is_positive = targets.matrix != NEITHER, targets.matrix == POSITIVE
+    cells = probabilities, is_positive, counts if weights is None else weights
     has_enough = is_positive.sum(axis=0) >= _FEWEST_POSITIVES
     thresholds = np.full(len(has_enough), 0.5)
     if not has_enough.all() and is_positive.sum() >= _FEWEST_POSITIVES:
-        thresholds[:] = _best_threshold(probabilities[counts], is_positive[counts])
+        thresholds[:] = _best_threshold(*(each[counts] for each in cells))
     for column in np.flatnonzero(has_enough):
-        rows = counts[:, column]
-        thresholds[column] = _best_threshold(probabilities[rows, column], is_positive[rows, column])
+        thresholds[column] = _best_threshold(*(each[counts[:, column], column] for each in cells))
     return thresholds
 
 
-def _best_threshold(probabilities: FloatArray, is_positive: BoolArray) -> float:
+def _best_threshold(probabilities: FloatArray, is_positive: BoolArray, weights: Array) -> float:
     """Halfway between the last probability that the best F1 accepts and the first it rejects."""
     order = np.argsort(-probabilities)
     ranked = np.append(probabilities[order], 0)
-    f1 = 2 * is_positive[order].cumsum() / (np.arange(1, len(order) + 1) + is_positive.sum())
+    found = (weights * is_positive)[order].cumsum()
+    f1 = 2 * found / np.maximum(weights[order].cumsum() + found[-1], 1e-30)
     last = np.where(ranked[:-1] > ranked[1:], f1, -1).argmax()  # no threshold can split a tie
     return float(ranked[last] + ranked[last + 1]) / 2

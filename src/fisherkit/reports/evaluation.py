@@ -23,6 +23,7 @@ from fisherkit.reports.page import thumbnails, write_page
 
 # These keep the file to a few megabytes, whatever the size of the set.
 _MOST_MISTAKES = 24
+_MOST_SUSPECTS = 120
 _MOST_CLASSES = 2000
 _MOST_ILLUSTRATED_CLASSES = 150
 _MOST_CURVES = 60
@@ -38,6 +39,7 @@ def write_evaluation_report(
     classifier: ImageClassifier,
     title: str,
     folds: Sequence[Mapping[str, Any]] = (),
+    suspects: Sequence[tuple[Sample, Mapping[str, Any]]] = (),
 ) -> None:
     """Write one HTML file. After cross-validation, `classifier` is the first of the `folds`'."""
     outcomes, samples = outcomes_of(predictions), predictions.dataset.samples
@@ -54,6 +56,7 @@ def write_evaluation_report(
         n_skipped=predictions.n_skipped,
         n_present=sum(each.n_images > 0 for each in results),
         unknown=some_of(outcomes.names[outcomes.n_known :], 5),
+        is_guessing=predictions.metrics()["better_than_guessing"] is False,
         headline=headline(outcomes),
         groups=None if outcomes.groups is None else _groups(outcomes),
         classes=list(zip(shown, _icons(shown, outcomes, samples, preparer), strict=True)),
@@ -62,6 +65,11 @@ def write_evaluation_report(
         calibration=_calibration(outcomes),
         coverage=_coverage(outcomes),
         mistakes=_mistakes(outcomes, samples, preparer),
+        n_suspects=len(suspects),
+        suspects=[
+            _picture(sample, preparer, each["suggested"], each["probability"], each["label"])
+            for sample, each in suspects[:_MOST_SUSPECTS]
+        ],
         folds=folds,
         training=classifier.summary_,
         history=_training_curves(classifier.summary_),
@@ -159,19 +167,31 @@ def _mistakes(
         rows, columns = np.nonzero(outcomes.is_mistake & is_of_kind)
         order = np.argsort(direction * outcomes.probabilities[rows, columns], kind="stable")
         worst = order[:_MOST_MISTAKES]
-        images = thumbnails((samples[row] for row in rows[worst]), preparer)
         mistakes[kind] = [
-            {
-                "image": image,
-                "path": samples[row].name,
-                "last_parts": PurePath(samples[row].name).parts[-2:],
-                "label": outcomes.names[column],
-                "probability": outcomes.probabilities[row, column],
-                "truth": _listed(outcomes, outcomes.is_positive[row]),
-            }
-            for row, column, image in zip(rows[worst], columns[worst], images, strict=True)
+            _picture(
+                samples[row],
+                preparer,
+                outcomes.names[column],
+                outcomes.probabilities[row, column],
+                _listed(outcomes, outcomes.is_positive[row]),
+            )
+            for row, column in zip(rows[worst], columns[worst], strict=True)
         ]
     return mistakes
+
+
+def _picture(
+    sample: Sample, preparer: ImagePreparer, answer: str, probability: float, truth: str
+) -> dict[str, Any]:
+    """An entry of a gallery."""
+    return {
+        "image": thumbnails([sample], preparer)[0],
+        "path": sample.name,
+        "last_parts": PurePath(sample.name).parts[-2:],
+        "label": answer or "no label",
+        "probability": probability,
+        "truth": truth or "no label",
+    }
 
 
 def _training_curves(summary: Mapping[str, Any]) -> list[Chart]:

@@ -8,6 +8,7 @@ import numpy as np
 from fisherkit.datasets.csv_output import write_csv
 from fisherkit.evaluation.cross_validation import CrossValidation
 from fisherkit.evaluation.outcomes import outcomes_of
+from fisherkit.images.samples import Sample
 
 
 def write_fold_table(path: Path, result: CrossValidation) -> None:
@@ -25,8 +26,33 @@ def write_fold_table(path: Path, result: CrossValidation) -> None:
     write_csv(path, list(columns), zip(*columns.values(), strict=True))
 
 
+def write_suspects(path: Path, result: CrossValidation) -> None:
+    """A row for each label that is probably wrong, the likeliest first."""
+    rows = suspect_records(result)
+    write_csv(path, ["path", "label", "suggested", "probability"], ([*r.values()] for r in rows))
+
+
+def suspect_records(result: CrossValidation) -> list[dict[str, Any]]:
+    """The suspects by their images' names, with sets of labels joined as in a label table."""
+
+    def text(label: Any) -> str:
+        return ";".join(sorted(map(str, label))) if isinstance(label, frozenset) else str(label)
+
+    return [
+        {"path": sample.name, "label": text(each.label), "suggested": text(each.suggested)}
+        | {"probability": round(each.probability, 6)}
+        for each, sample in zip(result.suspects, _suspect_samples(result), strict=True)
+    ]
+
+
+def _suspect_samples(result: CrossValidation) -> list[Sample]:
+    places = np.cumsum(result.fold > 0) - 1  # among the answered images
+    return [result._predictions.dataset.samples[places[each.row]] for each in result.suspects]
+
+
 def write_fold_report(path: Path, result: CrossValidation, title: str) -> None:
-    """The report of `evaluate`, with each fold's score."""
+    """The report of `evaluate`, with each fold's score and the suspects."""
     from fisherkit.reports.evaluation import write_evaluation_report  # slow to import
 
-    write_evaluation_report(path, result._predictions, result._first, title, result.folds)
+    suspects = list(zip(_suspect_samples(result), suspect_records(result), strict=True))
+    write_evaluation_report(path, result._predictions, result._first, title, result.folds, suspects)

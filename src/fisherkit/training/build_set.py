@@ -27,6 +27,7 @@ from fisherkit.training.channels import (
     n_fisher_layers,
     plan_fused,
 )
+from fisherkit.training.decision import wanted_recalls
 from fisherkit.training.labelled import Labelled
 from fisherkit.training.requirements import check_requirements
 from fisherkit.training.selection import open_heads
@@ -127,6 +128,7 @@ def _check_labels(targets: Targets, settings: Settings) -> None:
             "Give images of at least two, such as one folder for each class."
         )
     training_weights(targets, settings.class_weight)
+    wanted_recalls(targets.classes, settings)
 
 
 def _check_bag_settings(settings: Settings) -> None:

@@ -16,6 +16,7 @@ from fisherkit.pipeline.embedding import Embedding, HiddenLayer
 from fisherkit.pipeline.extractor import Extractor
 from fisherkit.runtime.progress import notice_once
 from fisherkit.settings import LINEAR_HEADS, Settings
+from fisherkit.training.decision import decide
 from fisherkit.training.finetuning import finetune
 from fisherkit.training.fusion import fuse_with_probe, try_fusions
 from fisherkit.training.held_out import on_common_rows
@@ -36,12 +37,13 @@ def train(
     best = next(iter(trials.values()))
     if settings.ensemble > 1 and best.recipes[0].head in LINEAR_HEADS:
         notice_once("A linear head is the same from every seed, so the ensemble has one member.")
+    calibration, outcome = decide(best.held_out, data, settings)
     branches = tuple(map(trainer.refit, best.recipes))
     weights = {name: weight for name, weight in best.weights.items() if weight}
     layers = {"fv": Embedding(weights)} | _name_layers(branches[0], data, settings)
     extractor = data.extractor.keeping({name for each in layers.values() for name in each.weights})
-    summary = _summarise(trials, branches[0], data)
-    return extractor, branches, best.held_out.calibration, layers, summary
+    summary = _summarise(trials, branches[0], data) | outcome
+    return extractor, branches, calibration, layers, summary
 
 
 def _run_trials(trainer: Trainer) -> tuple[TrainingSet, dict[str, Trial]]:
@@ -74,7 +76,6 @@ def _summarise(trials: dict[str, Trial], branch: Branch, data: TrainingSet) -> d
         "weights": best.weights,
         "views": [view for views in data.test_views for view in views],
         "metric": "map" if data.targets.multilabel else "accuracy",
-        "validation_score": best.held_out.score,
         "n_validation_images": len(best.held_out.rows),
         "candidates": {name: each.score for name, each in zip(trials, compared, strict=True)},
         "history": None,

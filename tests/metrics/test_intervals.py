@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from fisherkit.evaluation.intervals import estimate, units_of
+from fisherkit.metrics.intervals import estimate, units_of
 
 
 def accuracy(is_right, groups=None, **options):
