@@ -11,6 +11,7 @@ template <int kVectors>
 class Posteriors {
  public:
   static constexpr Index kBlock = Ranker::kBlock;
+  static constexpr int kKnownVectors = kVectors;
 
   Posteriors(const Mixture& mixture, float threshold)
       : mixture_(mixture),

@@ -4,6 +4,63 @@
 #include "posteriors.h"
 
 namespace fisherkit::FISHERKIT_LEVEL {
+namespace {
+
+// Adds p·u and p·u² to a Gaussian's `sums`. Neighbouring descriptors share their Gaussians, so
+// one of kHeld vectors stays in registers for a whole run of them, while its sums are fetched.
+template <int kHeld>
+struct Moments {
+  Moments(const float* gaussian, float* sums, Index) : sums(sums) {
+#pragma GCC unroll 8
+    for (int v = 0; v < kHeld; ++v) {
+      means[v] = load(gaussian + v * kLanes);
+      inverses[v] = load(gaussian + (kHeld + v) * kLanes);
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < 2 * kHeld * kLanes; i += 16) __builtin_prefetch(sums + i, 1);
+  }
+
+  void add(const float* x, float p) {
+#pragma GCC unroll 8
+    for (int v = 0; v < kHeld; ++v) {
+      const Floats u = (load(x + v * kLanes) - means[v]) * inverses[v];
+      held[v] += p * u;
+      held[kHeld + v] += p * u * u;
+    }
+  }
+
+  void finish() {
+#pragma GCC unroll 16
+    for (int v = 0; v < 2 * kHeld; ++v) store(sums + v * kLanes, load(sums + v * kLanes) + held[v]);
+  }
+
+  float* sums;
+  Floats means[kHeld], inverses[kHeld], held[2 * kHeld] = {};
+};
+
+// For a Gaussian that the registers cannot hold.
+template <>
+struct Moments<0> {
+  Moments(const float* gaussian, float* sums, Index length)
+      : gaussian(gaussian), sums(sums), length(length) {}
+
+  void add(const float* x, float p) {
+#pragma GCC unroll 12
+    for (Index d = 0; d < length; d += kLanes) {
+      const Floats u = (load(x + d) - load(gaussian + d)) * load(gaussian + length + d);
+      store(sums + d, load(sums + d) + p * u);
+      store(sums + length + d, load(sums + length + d) + p * u * u);
+    }
+  }
+
+  void finish() {}
+
+  const float* gaussian;
+  float* sums;
+  Index length;
+};
+
+}  // namespace
 
 double accumulate_statistics(const Mixture& mixture, const float* descriptors, Index n,
                              const float* weights, const int32_t* regions, Index n_regions,
@@ -16,6 +73,8 @@ double accumulate_statistics(const Mixture& mixture, const float* descriptors, I
   double log_likelihood = 0;
 
   with_posteriors(mixture, threshold, [&](auto&& posteriors) {
+    constexpr int kVectors = std::decay_t<decltype(posteriors)>::kKnownVectors;
+    constexpr int kHeld = 4 * kVectors + 4 <= kRegisters ? kVectors : 0;
     const Index length = posteriors.length();
     const float* const gaussians = mixture.gaussians.data();
     float* const all_sums = sums.data();
@@ -31,20 +90,21 @@ double accumulate_statistics(const Mixture& mixture, const float* descriptors, I
       }
       const int32_t* const candidates = posteriors.candidates();
       const float *const densities = posteriors.densities(), *const rows = posteriors.descriptor(0);
-      for (Index j = 0, size = posteriors.size(); j < size; ++j) {
-        const Candidate at{candidates[j]};
-        const Index slot = first_slots[at.row()] + at.component();
-        const float p = densities[j] * gains[at.row()];
-        const float* x = rows + at.row() * length;
-        const float* gaussian = gaussians + at.component() * 2 * length;
-        float* sum = all_sums + slot * 2 * length;
-        counts[slot] += p;
-#pragma GCC unroll 12
-        for (Index d = 0; d < length; d += kLanes) {
-          const Floats u = (load(x + d) - load(gaussian + d)) * load(gaussian + length + d);
-          store(sum + d, load(sum + d) + p * u);
-          store(sum + length + d, load(sum + length + d) + p * u * u);
-        }
+      const auto slot_of = [&](Candidate at) { return first_slots[at.row()] + at.component(); };
+      for (Index j = 0, size = posteriors.size(); j < size;) {
+        Candidate at{candidates[j]};
+        const Index slot = slot_of(at);
+        Moments<kHeld> run(gaussians + at.component() * 2 * length, all_sums + slot * 2 * length,
+                           length);
+        float total = 0;
+        do {
+          const float p = densities[j] * gains[at.row()];
+          run.add(rows + at.row() * length, p);
+          total += p;
+          at = {candidates[++j]};
+        } while (kHeld && j < size && slot_of(at) == slot);
+        run.finish();
+        counts[slot] += total;
       }
     }
   });
