@@ -78,3 +78,20 @@ def write_class_folders(folder, items, labels, suffix=".png"):
         else:
             Image.fromarray(item).save(path)
     return paths
+
+
+def scenes(count=1, side=160, seed=0):
+    """Scenes and their labels: stripes (3) and noise (7) of one colour, and redder discs (9)."""
+    rng = np.random.default_rng(seed)
+    y, x = np.mgrid[:side, :side]
+    images, labels = [], []
+    for _ in range(count):
+        down, across, shift = rng.uniform(0, 80, 3)
+        classes = np.where((x + y / 3 + shift) % 160 < 80, 3, 7).astype(np.uint8)
+        classes[np.hypot((y + down) % 80 - 40, (x + across) % 80 - 40) < 13] = 9
+        waves = np.sin(np.where(classes == 3, 0.9 * x + 0.4 * y, rng.uniform(0, 44, x.shape)))
+        tints = np.where(classes[..., None] == 9, (170, 90, 90), (120, 130, 120))
+        pixels = tints + 40 * waves[..., None] + rng.normal(0, 3, tints.shape)
+        images.append(pixels.astype(np.uint8))
+        labels.append(classes)
+    return images, labels

@@ -32,5 +32,6 @@ void bind_images(nb::module_& module);
 void bind_mixture(nb::module_& module);
 void bind_heads(nb::module_& module);
 void bind_fishnet(nb::module_& module);
+void bind_maps(nb::module_& module);
 
 }  // namespace fisherkit

@@ -16,4 +16,5 @@ DEFINE_MODULE(FISHERKIT_MODULE, module) {
   fisherkit::bind_mixture(module);
   fisherkit::bind_heads(module);
   fisherkit::bind_fishnet(module);
+  fisherkit::bind_maps(module);
 }

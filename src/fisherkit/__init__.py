@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from fisherkit.heads.mlp import MLP
     from fisherkit.heads.random_features import RandomFeatures
     from fisherkit.heads.reduction import SupervisedReduction
+    from fisherkit.maps.pixel_classifier import PixelClassifier
     from fisherkit.search.index import ImageIndex
 
 __all__ = [
@@ -35,6 +36,7 @@ __all__ = [
     "ImageIndex",
     "InputError",
     "LinearSVM",
+    "PixelClassifier",
     "ProductQuantiser",
     "RandomFeatures",
     "SupervisedReduction",
@@ -59,6 +61,7 @@ _MODULES = {
     "InputError": "errors",
     "LinearSVM": "heads.linear",
     "MLP": "heads.mlp",
+    "PixelClassifier": "maps.pixel_classifier",
     "ProductQuantiser": "encoding.quantiser",
     "RandomFeatures": "heads.random_features",
     "SupervisedReduction": "heads.reduction",

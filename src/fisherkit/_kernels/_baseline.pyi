@@ -87,3 +87,31 @@ def stack_windows(
     projection: FloatArray | None,
     out: FloatArray,
 ) -> None: ...
+def window_vectors(
+    mixture: Mixture,
+    weights: FloatArray,
+    threshold: float,
+    descriptors: FloatArray,
+    stride: int,
+    span: int,
+    projection: FloatArray | None,
+    out: FloatArray,
+) -> None: ...
+def convolve(
+    grids: FloatArray, weights: FloatArray, add: bool, rectify: bool, out: FloatArray
+) -> None: ...
+def weight_gradient(grids: FloatArray, delta: FloatArray, out: FloatArray) -> None: ...
+def input_gradient(
+    grids: FloatArray, weights: FloatArray, delta: FloatArray, out: FloatArray
+) -> None: ...
+def warp(planes: FloatArray, matrix: FloatArray, out: FloatArray) -> None: ...
+def enlarge(grids: FloatArray, out: FloatArray) -> None: ...
+def enlargement_gradient(delta: FloatArray, out: FloatArray) -> None: ...
+def classify_pixels(
+    cells: FloatArray,
+    planes: FloatArray,
+    by_band: FloatArray,
+    by_unit: FloatArray,
+    classes: IntArray,
+    probabilities: FloatArray | None,
+) -> None: ...

@@ -21,6 +21,7 @@ _COMMANDS = (
     "predict",
     "evaluate",
     "cross_validate",
+    "map",
     "fit_encoder",
     "embed",
     "index",

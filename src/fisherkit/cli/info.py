@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import fisherkit as fk
 from fisherkit.cli.commands import argument
+from fisherkit.cli.map.options import summary_rows as map_summary_rows
 from fisherkit.cli.options import Json
 from fisherkit.cli.output import print_json, print_table
 from fisherkit.cli.train import summary_rows
@@ -31,6 +32,9 @@ def info(
     if record["kind"] == "classifier" and hasattr(loaded, "summary_"):
         record |= {key: value for key, value in loaded.summary_.items() if key != "history"}
         rows += summary_rows(loaded)
+    elif record["kind"] == "pixel-classifier" and hasattr(loaded, "summary_"):
+        record |= {"class_names": loaded.class_names_, **loaded.summary_}
+        rows[2:] = map_summary_rows(loaded)
     elif hasattr(loaded, "summary_"):
         record |= loaded.summary_
         rows += [(key.replace("_", " ").capitalize(), v) for key, v in loaded.summary_.items()]

@@ -32,7 +32,9 @@ class LabelledFile(NamedTuple):
     group: str | None = None
 
 
-def list_files(folder: Path, exclude: Path | None = None) -> list[str]:
+def list_files(
+    folder: Path, exclude: Path | None = None, suffixes: tuple[str, ...] = SAMPLE_SUFFIXES
+) -> list[str]:
     """The images and bags below `folder`, relative to it, sorted folder by folder.
 
     No folder is listed twice, however many links lead to it.
@@ -57,7 +59,7 @@ def list_files(folder: Path, exclude: Path | None = None) -> list[str]:
                 elif not any(Path(inner).is_relative_to(below[1]) for inner in (real, root)):
                     pending.append(below)
             # A broken link is kept, to be reported as unreadable.
-            elif is_sample_name(entry.name) and (entry.is_symlink() or entry.is_file()):
+            elif entry.name.lower().endswith(suffixes) and (entry.is_symlink() or entry.is_file()):
                 found.append(prefix + entry.name)
     return sorted(found, key=lambda relative: relative.replace(os.sep, "\0"))
 

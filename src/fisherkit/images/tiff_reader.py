@@ -36,7 +36,7 @@ class TiffReader(WindowReader):
     """
 
     def __init__(self, path: Path, name: str, level: int, band_axis: BandAxis) -> None:
-        self.name, self._arguments = name, (path, name, level, band_axis)
+        self.name, self.path, self._arguments = name, path, (path, name, level, band_axis)
         with quiet_about_no_data():
             tiff = TiffFile(path)
             weakref.finalize(self, tiff.close)

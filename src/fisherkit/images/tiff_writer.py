@@ -15,6 +15,7 @@ import numpy as np
 import tifffile
 
 from fisherkit.arrays import Array
+from fisherkit.errors import InputError
 from fisherkit.images.georeference import Georeference, sidecar_of
 from fisherkit.images.no_data import NO_DATA_TAG
 from fisherkit.images.windows import Size, Window, whole
@@ -22,6 +23,7 @@ from fisherkit.storage.atomic import atomic_output
 
 TILE = 256
 METADATA_TAG = 42112
+_SOFTWARE = "fisherkit"
 _LARGEST_CLASSIC_TIFF = 2**32 - 2**28
 
 
@@ -124,10 +126,24 @@ def tiff_output(
                     subfiletype=0 if is_first else tifffile.FILETYPE.REDUCEDIMAGE,
                     extratags=(tags if is_first else []) + no_data_tags,
                     metadata=None,
-                    software="fisherkit",
+                    software=_SOFTWARE,
                     **options,
                 )
     _write_sidecar(sidecar_of(path), place, {each.value: each.name for each in categories})
+
+
+def check_replaceable(path: Path) -> None:
+    """Refuse to write over a TIFF of another program's, which may be someone's scene or labels."""
+    try:
+        with tifffile.TiffFile(path) as tiff:
+            software = tiff.pages.first.software
+    except Exception:  # absent, or no TIFF
+        return
+    if software != _SOFTWARE:
+        raise InputError(
+            f"The output {path} holds an image that fisherkit did not write. Choose another "
+            "name, or delete it first."
+        )
 
 
 def _metadata(band_names: tuple[str, ...], categories: tuple[Category, ...]) -> bytes:

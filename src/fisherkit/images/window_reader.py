@@ -27,12 +27,14 @@ class WindowReader:
 
     Attributes:
         name: What users are shown.
+        path: Its file, if it has one.
         size: The level's (height, width).
         full_size: That of level 0.
         georeference: The level's.
     """
 
     name: str
+    path: Path | None = None
     size: Size
     full_size: Size
     georeference: Georeference
@@ -117,4 +119,6 @@ def open_reader(
         raise UnreadableSampleError(f"{name} has no level {level}. Give the level 0.")
     if n_bytes := read_header(source, name, band_axis=band_axis).decoding_bytes:
         require_memory(n_bytes, purpose)
-    return DecodedReader(read_raster(source, name, band_axis=band_axis), name, place)
+    decoded = DecodedReader(read_raster(source, name, band_axis=band_axis), name, place)
+    decoded.path = source if isinstance(source, Path) else None
+    return decoded

@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
 
 from fisherkit.images.preparer import ImagePreparer
 from fisherkit.images.samples import Sample
@@ -32,14 +33,14 @@ def thumbnails(
     samples: Iterable[Sample], preparer: ImagePreparer, side: int = _THUMBNAIL_SIDE
 ) -> list[str | None]:
     """A data URI of each image as `preparer` reads it; None for a bag or an unreadable file."""
-    uris: list[str | None] = []
-    for sample in samples:
-        if (image := small_image(sample, preparer, side)) is None:
-            uris.append(None)
-            continue
-        image.save(file := io.BytesIO(), "JPEG", quality=_JPEG_QUALITY, optimize=True)
-        uris.append(f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}")
-    return uris
+    images = (small_image(sample, preparer, side) for sample in samples)
+    return [None if image is None else data_uri(image) for image in images]
+
+
+def data_uri(image: Image.Image, form: str = "jpeg") -> str:
+    """The image as a "jpeg" or a "png" inside a page."""
+    image.save(file := io.BytesIO(), form, quality=_JPEG_QUALITY, optimize=form == "jpeg")
+    return f"data:image/{form};base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
 @cache

@@ -1,0 +1,47 @@
+"""fisherkit map evaluate"""
+
+from fisherkit.cli.destinations import check_output
+from fisherkit.cli.map.options import (
+    Field,
+    Images,
+    Labels,
+    Level,
+    MapModel,
+    measure_rows,
+    open_model,
+)
+from fisherkit.cli.options import Json, Report, RunOptions
+from fisherkit.cli.output import print_json, print_table
+
+_MOST_SHOWN = 24
+
+
+def evaluate(
+    model: MapModel,
+    images: Images,
+    *,
+    labels: Labels,
+    field: Field = None,
+    level: Level = None,
+    report: Report = None,
+    run: RunOptions,
+    as_json: Json = False,
+) -> None:
+    """Measure a model's maps against labels."""
+    from fisherkit.maps.label_files import find_labelled
+    from fisherkit.maps.pixel_classifier import comparison_of
+
+    classifier = open_model(model, run, field=field, level=level)
+    rasters, files = find_labelled(images, labels)
+    check_output(report, "report", model, *files, samples=rasters)
+    comparison = comparison_of(classifier, rasters, files, 0 if report is None else _MOST_SHOWN)
+    metrics = comparison.metrics()
+    if as_json:
+        print_json(metrics)
+    else:
+        counted = f"{metrics['n_pixels']:,}, in {metrics['n_rasters']:,} raster(s)"
+        print_table([("Labelled pixels", counted), *measure_rows(metrics)])
+    if report is not None:
+        from fisherkit.reports.class_maps import write_map_report
+
+        write_map_report(report, comparison, classifier.legend_, f"{model.name} on {images}")

@@ -1,0 +1,62 @@
+"""What the commands of class maps share."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import fisherkit as fk
+from fisherkit.cli.commands import argument, option
+from fisherkit.cli.kinds import open_fitted
+from fisherkit.cli.options import RunOptions
+from fisherkit.errors import InputError
+
+MapModel = Annotated[Path, argument("MODEL", "A file written by map train.")]
+Images = Annotated[Path, argument("IMAGES", "A raster, or a folder of them.")]
+Labels = Annotated[
+    Path,
+    option(
+        "LABELS", "A label image or a file of shapes, or a folder of them by the rasters' stems."
+    ),
+]
+Field = Annotated[str | None, option("COLUMN", "The column of the shapes that holds the class.")]
+Level = Annotated[
+    int | None, option("N", "The level of a pyramid to read. [default: 0, or as in training]")
+]
+
+
+def run_params(run: RunOptions) -> dict[str, Any]:
+    """The arguments of a `PixelClassifier` that concern one run."""
+    if run.cache is not None or run.device not in (None, "cpu"):
+        raise InputError(
+            "Class maps use neither a cache nor a GPU. Leave out --cache and --device."
+        )
+    return {name: run.params()[name] for name in fk.PixelClassifier.run_params}
+
+
+def open_model(path: Path, run: RunOptions, **given: Any) -> "fk.PixelClassifier":
+    """A saved model, with those of its arguments changed that were given."""
+    changed = {name: value for name, value in given.items() if value is not None}
+    return open_fitted(path, "pixel-classifier").set_params(**run_params(run), **changed)
+
+
+def measure_rows(measures: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """The mean IoU, each class's and the pixel accuracy, for a table."""
+    ious = measures["iou"].items()
+    return [
+        ("Mean IoU", f"{measures['miou']:.4f}"),
+        *((f"  {name}", "no labels" if iou is None else f"{iou:.4f}") for name, iou in ious),
+        ("Pixel accuracy", f"{measures['pixel_accuracy']:.4f}"),
+    ]
+
+
+def summary_rows(model: "fk.PixelClassifier") -> list[tuple[str, str]]:
+    """What `map train` and `info` show of a model."""
+    summary, held = model.summary_, model.summary_["validation"]
+    classes = zip(model.classes_.tolist(), summary["labelled_pixels"].items(), strict=True)
+    return [
+        ("Rasters", f"{summary['n_rasters']:,}, of {summary['n_bands']} band(s)"),
+        *((f"Class {v}", f"{name}: {count:,} labelled pixels") for v, (name, count) in classes),
+        ("Training", f"{summary['rounds']} rounds, keeping {summary['levels']} level(s) of cells"),
+        ("Held out", f"{held['n_pixels']:,} pixels" if held else "nothing: label more regions"),
+        *(measure_rows(held) if held else ()),
+    ]

@@ -1,0 +1,69 @@
+"""fisherkit map predict"""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from fisherkit.cli.commands import flag, option
+from fisherkit.cli.map.options import Level, MapModel, open_model
+from fisherkit.cli.options import Json, Paths, RunOptions
+from fisherkit.cli.output import print_json, print_table
+from fisherkit.errors import InputError
+
+_UNITS = (("km²", 1e6), ("m²", 1.0), ("mm²", 1e-6), ("µm²", 1e-12))
+
+
+def predict(
+    model: MapModel,
+    paths: Paths,
+    *,
+    out: Annotated[Path, option("OUT", "A .tif for one raster, else a folder for each STEM.tif.")],
+    probabilities: Annotated[bool, flag("Also write STEM.probabilities.tif.")] = False,
+    polygons: Annotated[bool, flag("Also write STEM.polygons.geojson.")] = False,
+    preview: Annotated[bool, flag("Also write STEM.preview.png.")] = False,
+    level: Level = None,
+    strict: Annotated[bool, flag("Refuse an unreadable raster.")] = False,
+    run: RunOptions,
+    as_json: Json = False,
+) -> None:
+    """Write the class map of each raster."""
+    from fisherkit.datasets.dataset import find_samples
+    from fisherkit.images.samples import IMAGE_SUFFIXES
+    from fisherkit.storage.atomic import make_folder
+
+    classifier, rasters = open_model(model, run, level=level), find_samples(paths)
+    if out.suffix.lower() in IMAGE_SUFFIXES and not out.is_dir():
+        if len(rasters) > 1:
+            raise InputError(f"{out} can hold one map, not {len(rasters):,}. Give --out a folder.")
+        files = [out]
+    else:
+        folder = out.resolve()
+        if not any(Path(each).resolve().is_relative_to(folder) for each in paths):
+            # The maps of an earlier run, in a folder below the rasters.
+            rasters = [r for r in rasters if Path(str(r.source)).resolve().parent != folder]
+        make_folder(out)
+        files = [out / f"{Path(raster.name).stem}.tif" for raster in rasters]
+    extras = {"probabilities": probabilities, "polygons": polygons, "preview": preview}
+    strict |= len(rasters) == 1
+    for record in classifier.write_maps(rasters, files, **extras, strict=strict):
+        if as_json:
+            print_json(record)
+        else:
+            print_table(
+                (kind.capitalize(), record[kind]) for kind in ("map", *extras) if kind in record
+            )
+            _print_areas(record, classifier.classes_.tolist())
+
+
+def _print_areas(record: Mapping[str, Any], values: list[int]) -> None:
+    total, areas = max(1, sum(record["pixels"].values())), record["square_metres"]
+    header = ["  Value", "Class", "Pixels", "Share"]
+    rows = [
+        [f"  {value}", name, f"{count:,}", f"{count / total:.1%}"]
+        for value, (name, count) in zip(values, record["pixels"].items(), strict=True)
+    ]
+    if areas:
+        unit, size = next((u for u in _UNITS if sum(areas.values()) >= u[1] / 10), _UNITS[-1])
+        header.append("Area")
+        rows = [[*row, f"{areas[row[1]] / size:,.3f} {unit}"] for row in rows]
+    print_table(rows, header)

@@ -1,0 +1,70 @@
+"""fisherkit map train"""
+
+import time
+from pathlib import Path
+from typing import Annotated
+
+import fisherkit as fk
+from fisherkit.cli.commands import flag, option
+from fisherkit.cli.destinations import check_output
+from fisherkit.cli.map.options import Field, Images, Labels, Level, run_params, summary_rows
+from fisherkit.cli.options import Json, RunOptions
+from fisherkit.cli.output import print_json, print_table
+from fisherkit.errors import InputError
+
+
+def train(
+    images: Images,
+    *,
+    labels: Labels,
+    out: Annotated[Path, option("MODEL", "The file to write.")],
+    field: Field = None,
+    names: Annotated[
+        str | None, option("LIST", "Names for the labels' values, as in 1=water,2=forest.")
+    ] = None,
+    background: Annotated[
+        str | None, option("NAME", "Make a class of the pixels that have no label.")
+    ] = None,
+    level: Level = None,
+    bands: Annotated[str | None, option("LIST", "The bands to use, from 0. [default: all]")] = None,
+    upright: Annotated[bool, flag("Up and down matter: do not turn the pictures.")] = False,
+    rounds: Annotated[
+        int | None, option("N", "How long to train. [default: by the amount of labels]")
+    ] = None,
+    seed: Annotated[int | None, option("N", "One seed gives one model. [default: 0]")] = None,
+    run: RunOptions,
+    as_json: Json = False,
+) -> None:
+    """Learn classes from labelled regions."""
+    from fisherkit.maps.label_files import find_labelled
+
+    started = time.perf_counter()
+    pairs = [each.partition("=") for each in names.split(",")] if names else []
+    if not all(name.strip() for _, _, name in pairs):
+        raise InputError(f"--names is {names!r}. Write it like 1=water,2=forest.")
+    model = fk.PixelClassifier(
+        level=level or 0,
+        bands=None if bands is None else [_number(each, "--bands") for each in bands.split(",")],
+        field=field,
+        names={_number(value, "--names"): name.strip() for value, _, name in pairs} or None,
+        background=background,
+        upright=upright,
+        rounds=rounds,
+        random_state=seed,
+        **run_params(run),
+    )
+    rasters, files = find_labelled(images, labels)
+    check_output(out, "model", *files, samples=rasters)
+    fk.save(model.fit(rasters, files), out)
+    seconds = round(time.perf_counter() - started, 1)
+    if as_json:
+        classes = {"classes": model.classes_, "class_names": model.class_names_}
+        print_json({"model": str(out), "seconds": seconds, **classes, **model.summary_})
+    else:
+        print_table([*summary_rows(model), ("Saved", f"{out}, after {seconds} s")])
+
+
+def _number(text: str, flag_name: str) -> int:
+    if not text.strip().isdecimal() or len(text) > 9:
+        raise InputError(f"{flag_name} has {text!r} where a whole number belongs.")
+    return int(text)

@@ -1,0 +1,1 @@
+"""Class maps: labelled regions, the pixel classifier, and the files that it writes."""

@@ -1,0 +1,93 @@
+"""From labelled rasters to a mapper and its legend."""
+
+import tempfile
+from collections.abc import Mapping
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from fisherkit.arrays import FloatArray
+from fisherkit.datasets.folders import some_of
+from fisherkit.errors import InputError
+from fisherkit.images.preparer import ImagePreparer
+from fisherkit.maps.features import CELL, N_LEVELS, fit_bands, margin_for
+from fisherkit.maps.labelled import Block, LabelledRasters, marks_of
+from fisherkit.maps.legend import Legend
+from fisherkit.maps.mapper import Mapper
+from fisherkit.maps.network import spare_cells
+from fisherkit.maps.scores import measures_of
+from fisherkit.maps.sheets import affordable, cut_sheets
+from fisherkit.maps.training import train, usual_rounds
+from fisherkit.pipeline.tiles import Tiling, open_raster
+from fisherkit.runtime.context import scratch_folder
+
+_GLIMPSED_RASTERS, _PIXELS_A_GLIMPSE = 32, 4096
+
+
+def fit_mapper(
+    labelled: LabelledRasters,
+    preparer: ImagePreparer,
+    names: Mapping[int, str],
+    background: str | None,
+    n_rounds: int | None,
+    upright: bool,
+    rng: np.random.Generator,
+) -> tuple[Mapper, Legend, dict[str, Any]]:
+    """Also a summary of the training. It fits the `preparer`."""
+    blocks, sizes = list[Block](), list[float | None]()
+    for reader, own in labelled.survey(background is not None):
+        blocks += own
+        sizes.append(reader.georeference.pixel_size)
+    marks = marks_of(blocks)
+    legend = Legend.of(marks, names, background)
+    if len(legend.values) < 2:
+        found = f"only the class {legend.names[0]}" if legend.values else "no class"
+        raise InputError(
+            f"The labels have {found}; 0 and black mean no label. Label at least two classes, "
+            "or if all the rest is a class, name it with --background."
+        )
+    blocks, (numbers, _) = affordable(blocks, rng), legend.numbers(marks)
+    by_band = _fit_bands(labelled, blocks, preparer)
+    tiling = Tiling(512, margin_for(spare_cells()), CELL << (N_LEVELS - 1))
+    with tempfile.TemporaryFile(dir=scratch_folder()) as file:
+        sheets = cut_sheets(labelled, blocks, numbers, preparer, by_band, tiling, file)
+        counts = np.zeros(len(legend.names), int)
+        counts += sum(sheet.counts[:, 1:].sum(axis=0) for sheet in sheets)
+        if absent := [name for name, count in zip(legend.names, counts, strict=True) if not count]:
+            raise InputError(
+                f"The labels of {some_of(absent)} lie only where the rasters have no data. "
+                "Move or remove them."
+            )
+        n_rounds = n_rounds or usual_rounds(sheets)
+        features, network, confusion = train(sheets, n_rounds, upright, rng)
+    margin = margin_for(network.spare or [1])
+    summary = {
+        "n_rasters": len(labelled.rasters),
+        "n_bands": preparer.n_bands_,
+        "labelled_pixels": dict(zip(legend.names, counts.tolist(), strict=True)),
+        "rounds": n_rounds,
+        "levels": len(network.levels),
+        "validation": None if confusion is None else measures_of(confusion, legend.names),
+    }
+    margin += -margin % tiling.step
+    size = float(np.median(known)) if (known := [*filter(None, sizes)]) else None
+    return Mapper(preparer, by_band, features, network, margin, tiling.step, size), legend, summary
+
+
+def _fit_bands(
+    labelled: LabelledRasters, blocks: list[Block], preparer: ImagePreparer
+) -> FloatArray:
+    """Fit the preparer and the bands' whitening on the labelled parts of some rasters."""
+    windows = [(n, [b.window for b in own]) for n, own in groupby(blocks, lambda b: b.number)]
+    glimpses = {}
+    for number, own in windows[:: -(-len(windows) // _GLIMPSED_RASTERS)]:
+        glimpses[number] = open_raster(labelled.rasters[number], labelled.level).glimpse(own)
+    preparer.fit_glimpses(list(glimpses.values()))
+    rows = []
+    for number, glimpse in glimpses.items():
+        picture = preparer.prepare_window(glimpse, labelled.rasters[number].name)
+        pixels = picture.pixels[:, 0] if picture.mask is None else picture.pixels[picture.mask]
+        rows.append(pixels[:: len(pixels) // _PIXELS_A_GLIMPSE + 1])
+    pixels = np.vstack(rows)
+    return fit_bands(pixels if len(pixels) else np.zeros((1, preparer.n_bands_), np.float32))

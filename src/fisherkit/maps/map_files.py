@@ -1,0 +1,156 @@
+"""Writing each raster's class map, and the files that may go with it."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from fisherkit.errors import InputError, UnreadableSampleError
+from fisherkit.images.samples import Sample
+from fisherkit.images.tiff_writer import check_replaceable, tiff_output
+from fisherkit.images.window_reader import WindowReader
+from fisherkit.images.windows import Window
+from fisherkit.maps.legend import Legend
+from fisherkit.maps.mapper import Answer, Mapper
+from fisherkit.maps.outlines import write_outlines
+from fisherkit.maps.previews import Preview, glimpsed
+from fisherkit.pipeline.skipping import Skipped
+from fisherkit.pipeline.tiles import Tile, open_raster
+from fisherkit.runtime.progress import track
+from fisherkit.storage.atomic import atomic_output, check_writable
+
+TIFF_SUFFIXES = (".tif", ".tiff", ".gtif")
+_ENDINGS = {
+    "probabilities": ".probabilities.tif",
+    "polygons": ".polygons.geojson",
+    "preview": ".preview.png",
+}
+_PREVIEW_SIDE = 1024
+
+
+class Job(NamedTuple):
+    """A raster, and its files by kind: "map", and any of `_ENDINGS`."""
+
+    sample: Sample
+    files: dict[str, Path]
+
+
+def plan_files(samples: Sequence[Sample], paths: Sequence[Path], extras: list[str]) -> list[Job]:
+    """Refuses, before any work, files that cannot be written or would destroy something."""
+    if len(samples) != len(paths):
+        raise InputError(f"There are {len(samples)} rasters but {len(paths)} paths for their maps.")
+    inputs = {each.source.resolve() for each in samples if isinstance(each.source, Path)}
+    jobs, owners = [], dict[Path, Sample]()
+    for sample, path in zip(samples, paths, strict=True):
+        if path.suffix.lower() not in TIFF_SUFFIXES:
+            raise InputError(f"The map {path} would be a TIFF. Give a name that ends in .tif.")
+        files = {"map": path} | {k: path.with_name(path.stem + _ENDINGS[k]) for k in extras}
+        for file in files.values():
+            if file.resolve() in inputs:
+                raise InputError(f"The output {file} is also an input. Choose another name.")
+            if (owner := owners.setdefault(file.resolve(), sample)) is not sample:
+                raise InputError(
+                    f"{owner.name} and {sample.name} would both be mapped to {file}. "
+                    "Rename one, or map them into different folders."
+                )
+            check_writable(file)
+            check_replaceable(file)
+        jobs.append(Job(sample, files))
+    return jobs
+
+
+def write_maps(
+    mapper: Mapper, legend: Legend, jobs: list[Job], level: int, strict: bool
+) -> list[dict[str, Any]]:
+    """For each raster that could be read: its name, its files and its classes' areas."""
+    skipped, opened = Skipped(strict), dict[int, Job]()
+
+    def tiles() -> Iterator[Tile]:
+        for job in jobs:
+            try:
+                reader = open_raster(job.sample, level)
+                reader.read(Window(0, 0, 1, 1))
+            except UnreadableSampleError as error:
+                skipped.add({0: error})
+                continue
+            opened[id(reader)] = job
+            for tile in mapper.tiling.tiles(reader):
+                yield glimpsed(tile, _PREVIEW_SIDE) if "preview" in job.files else tile
+
+    records, with_probabilities = [], any("probabilities" in job.files for job in jobs)
+    with ExitStack() as stack:
+        advance = stack.enter_context(track("Rasters", len(jobs))) if len(jobs) > 1 else None
+        for reader, answers in mapper.answers(tiles(), with_probabilities):
+            files, n_tiles = opened.pop(id(reader)).files, len(mapper.tiling.tiles(reader))
+            try:
+                records.append(_write(reader, answers, n_tiles, files, legend))
+            except UnreadableSampleError as error:
+                skipped.add({0: error})
+            if advance is not None:
+                advance()
+    skipped.report(len(jobs))
+    return records
+
+
+def _write(
+    reader: WindowReader,
+    answers: Iterable[tuple[Tile, Answer]],
+    n_tiles: int,
+    files: dict[str, Path],
+    legend: Legend,
+) -> dict[str, Any]:
+    values, place = legend.table, reader.georeference
+    counts = np.zeros(len(values), np.int64)
+    preview = Preview(reader, _PREVIEW_SIDE) if "preview" in files else None
+    # The map is opened first, so it is the last to appear.
+    with ExitStack() as stack:
+        shown: dict[str, Any] = {"no_data": 0, "categories": legend.categories}
+        store = stack.enter_context(
+            tiff_output(files["map"], reader.size, values.dtype, place, **shown)
+        )
+        if path := files.get("probabilities"):
+            named: dict[str, Any] = {"no_data": np.nan, "band_names": tuple(legend.names)}
+            shares = stack.enter_context(tiff_output(path, reader.size, "f4", place, **named))
+        with track(f"Mapping {Path(reader.name).name}", n_tiles) as advance:
+            for tile, (classes, probabilities, glimpse) in answers:
+                store.write(tile.window, values.take(classes))
+                counts += Image.fromarray(classes).histogram()[: len(values)]  # bincount is slower
+                if probabilities is not None:
+                    shares.write(tile.window, probabilities)
+                if preview is not None:
+                    preview.add(tile, glimpse, classes)
+                advance()
+        if path := files.get("polygons"):
+            write_outlines(path, store.read, reader, legend)
+        if preview is not None:
+            _save_preview(files["preview"], preview, legend)
+    pixels, side = dict(zip(legend.names, counts[1:].tolist(), strict=True)), place.pixel_size
+    return {
+        "path": reader.name,
+        **{kind: str(path) for kind, path in files.items()},
+        "pixels": pixels,
+        "square_metres": side and {name: count * side**2 for name, count in pixels.items()},
+        "no_data_pixels": int(counts[0]),
+    }
+
+
+def _save_preview(path: Path, preview: Preview, legend: Legend) -> None:
+    """The raster beside its map, over a key to the colours."""
+    from matplotlib.figure import Figure
+    from matplotlib.patches import Patch
+
+    pictures = preview.picture(), preview.painted(0, legend.colours)
+    height = np.clip(6 * pictures[0].height / pictures[0].width, 1, 12)
+    figure = Figure((12, height + 0.2 + 0.25 * (len(legend.names) // 6 + 1)), layout="constrained")
+    for axes, picture in zip(figure.subplots(1, 2), pictures, strict=True):
+        axes.imshow(picture, interpolation="nearest" if max(picture.size) < 512 else None)
+        axes.set_axis_off()
+    swatches = [Patch(color=np.divide(colour, 255).tolist()) for colour in legend.colours]
+    key = figure.legend(swatches, legend.names, loc="outside lower center", ncols=6, frameon=False)
+    for text in key.get_texts():
+        text.set_parse_math(False)
+    with atomic_output(path) as temporary:
+        figure.savefig(temporary, dpi=150)

@@ -1,0 +1,170 @@
+"""The estimator of class maps."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from fisherkit.arguments import check_count, generator_of
+from fisherkit.arrays import Array, FloatArray, IntArray
+from fisherkit.base import Estimator
+from fisherkit.images.preparer import ImagePreparer
+from fisherkit.images.samples import as_samples
+from fisherkit.maps.comparison import Comparison, compare
+from fisherkit.maps.labelled import LabelledRasters
+from fisherkit.maps.map_files import plan_files, write_maps
+from fisherkit.pipeline.tiles import open_raster
+from fisherkit.runtime.budget import require_memory
+from fisherkit.runtime.context import Run, using
+
+_MOST_ROUNDS = 10_000
+
+
+class PixelClassifier(Estimator):
+    """Gives each pixel of a raster a class, learned from labelled regions.
+
+    A raster is a path, a PIL image or an array (height, width[, bands]). Its labels are an image of
+    its size, in which 0 or black means no label, or the path of a file of shapes.
+
+    Args:
+        level: The level of a pyramidal file to read; 0 is its full resolution.
+        bands: The bands to use, counted from 0. None uses all.
+        field: The column of a file of shapes that holds the class. None takes a usual one.
+        names: A name for some of the labels' values, as in `{1: "water"}`.
+        background: The name of a class for all the pixels without a label. None leaves them out.
+        upright: Whether up and down matter, so that training must not turn the pictures.
+        rounds: How long to train. None chooses by the amount of labels.
+        random_state: One seed gives one model. None is 0.
+
+    The other arguments are those of `ImageClassifier`.
+
+    Attributes:
+        classes_: Each class's value in a map. 0 stands for no data.
+        class_names_: Their names.
+        summary_: What training did, with the measures on held-out regions under "validation".
+    """
+
+    run_params = ("n_jobs", "memory", "client", "verbose")
+
+    def __init__(
+        self,
+        *,
+        level: int = 0,
+        bands: Sequence[int] | None = None,
+        field: str | None = None,
+        names: Mapping[int, str] | None = None,
+        background: str | None = None,
+        upright: bool = False,
+        rounds: int | None = None,
+        random_state: int | None = None,
+        n_jobs: int | None = None,
+        memory: int | str | None = None,
+        client: Any = None,
+        verbose: bool = False,
+    ) -> None:
+        self.level = level
+        self.bands = bands
+        self.field = field
+        self.names = names
+        self.background = background
+        self.upright = upright
+        self.rounds = rounds
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.memory = memory
+        self.client = client
+        self.verbose = verbose
+
+    def fit(self, X: Iterable[Any], y: Iterable[Any]) -> Self:
+        """Learn from a list of rasters and a list of their labels."""
+        from fisherkit.maps.fitting import fit_mapper
+
+        if self.rounds is not None:
+            check_count("rounds", self.rounds, most=_MOST_ROUNDS)
+        rng = generator_of(0 if self.random_state is None else self.random_state)
+        preparer = ImagePreparer(None, bands=self.bands)  # type: ignore[arg-type]
+        with self._using_own_options():
+            self.mapper_, self.legend_, self.summary_ = fit_mapper(
+                LabelledRasters.of(X, y, self.level, self.field),
+                preparer,
+                self.names or {},
+                self.background,
+                self.rounds,
+                self.upright,
+                rng,
+            )
+        self.classes_, self.class_names_ = self.legend_.table[1:], self.legend_.names
+        return self
+
+    def predict(self, X: Iterable[Any]) -> list[IntArray]:
+        """Each raster's map (height, width), in memory. For large ones, use `write_maps`."""
+        with self._using_own_options():
+            return list(self._whole(X, False))
+
+    def predict_proba(self, X: Iterable[Any]) -> list[FloatArray]:
+        """Each raster's probabilities (height, width, classes); NaN where it has no data."""
+        with self._using_own_options():
+            return list(self._whole(X, True))
+
+    def write_maps(
+        self,
+        X: Iterable[Any],
+        paths: Iterable[str | os.PathLike[str]],
+        *,
+        probabilities: bool = False,
+        polygons: bool = False,
+        preview: bool = False,
+        strict: bool = True,
+    ) -> list[dict[str, Any]]:
+        """Write each raster's map as a TIFF, in bounded memory, and give its files and areas.
+
+        Args:
+            probabilities: Also write STEM.probabilities.tif, with a band for each class.
+            polygons: Also write STEM.polygons.geojson.
+            preview: Also write STEM.preview.png.
+            strict: Whether an unreadable raster is refused. Otherwise it is named and left out.
+        """
+        self._check_fitted()
+        extras = {"probabilities": probabilities, "polygons": polygons, "preview": preview}
+        listed = [paths] if isinstance(paths, str | os.PathLike) else paths
+        jobs = plan_files(as_samples(X), [*map(Path, listed)], [k for k in extras if extras[k]])
+        with self._using_own_options():
+            return write_maps(self.mapper_, self.legend_, jobs, self.level, strict)
+
+    def evaluate(self, X: Iterable[Any], y: Iterable[Any]) -> dict[str, Any]:
+        """`miou`, `pixel_accuracy` and each class's `iou`, over all the labelled pixels."""
+        return comparison_of(self, X, y).metrics()
+
+    def score(self, X: Iterable[Any], y: Iterable[Any]) -> float:
+        """The mean intersection over union of the classes that the labels have."""
+        return self.evaluate(X, y)["miou"]
+
+    def _whole(self, X: Iterable[Any], as_probabilities: bool) -> Iterator[Array]:
+        self._check_fitted()
+        readers = (open_raster(sample, self.level) for sample in as_samples(X))
+        tiles = (tile for reader in readers for tile in self.mapper_.tiling.tiles(reader))
+        values = self.legend_.table
+        depth, dtype = ([len(values) - 1], np.float32) if as_probabilities else ([], values.dtype)
+        for reader, answers in self.mapper_.answers(tiles, as_probabilities):
+            out = np.empty((*reader.size, *depth), dtype)
+            require_memory(out.nbytes, f"the whole map of {reader.name}")
+            for tile, (classes, shares, _) in answers:
+                out[tile.window.slices] = values.take(classes) if shares is None else shares
+            yield out
+
+    def _using_own_options(self) -> AbstractContextManager[Run]:
+        check_count("level", self.level, least=0)
+        return using(self.n_jobs, self.memory, client=self.client, progress=self.verbose or None)
+
+
+def comparison_of(
+    model: PixelClassifier, X: Iterable[Any], y: Iterable[Any], n_shown: int = 0
+) -> Comparison:
+    """What `evaluate` measures, with previews of the weakest rasters for a report."""
+    model._check_fitted()
+    with model._using_own_options():
+        labelled = LabelledRasters.of(X, y, model.level, model.field)
+        return compare(model.mapper_, model.legend_, labelled, n_shown)

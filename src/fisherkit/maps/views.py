@@ -1,0 +1,182 @@
+"""Turned, scaled and relit views of the sheets, and the crops of them that training steps take."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from fisherkit._kernels import native
+from fisherkit.arrays import FloatArray, IntArray
+from fisherkit.maps.features import CELL, N_LEVELS, CellFeatures
+from fisherkit.maps.sheets import Sheet
+from fisherkit.runtime.executors import thread_map
+
+SIDE, CROP = 256, 64
+_STEP = CELL << (N_LEVELS - 1)  # between crops, whose cells must lie on the view's grids
+_PIXELS_A_CROP = 128
+_BALANCE = 0.5  # a class is drawn as often as this power of its area
+_ZOOM, _LIGHT = 0.2, 0.12
+_WARPED = 0.6
+
+
+class View(NamedTuple):
+    """`planes` (bands, ·, ·) have the sheets' margin around `classes` (SIDE, SIDE)."""
+
+    planes: FloatArray
+    classes: IntArray
+
+
+class Crop(NamedTuple):
+    """The features of a square of CROP pixels, and the place, bands and class of some of those."""
+
+    grids: list[FloatArray]
+    pixels: IntArray
+    bands: FloatArray
+    truth: IntArray
+
+
+@dataclass(frozen=True)
+class Viewer:
+    """Draws views around labelled pixels, those of rare classes more often."""
+
+    sheets: Sequence[Sheet]
+    with_held: bool
+    upright: bool
+
+    def views(self, count: int, rng: np.random.Generator) -> list[Iterator[View]]:
+        """So many, in a lazy group for each sheet. The groups may run on different threads."""
+        totals = self._counts() * self.weights()
+        draws = rng.multinomial(count, totals.ravel() / totals.sum()).reshape(totals.shape)
+        chosen = np.flatnonzero(draws.any(axis=1)).tolist()
+        return [
+            self._views_of(self.sheets[number], draws[number], own)
+            for number, own in zip(chosen, rng.spawn(len(chosen)), strict=True)
+        ]
+
+    def crops(
+        self,
+        features: CellFeatures,
+        spare: Sequence[int],
+        n_views: int,
+        n_each: int,
+        rng: np.random.Generator,
+    ) -> list[Crop]:
+        """`n_each` crops of each of `n_views` views, shuffled."""
+        weights, margin = self.weights(), self.sheets[0].margin
+
+        def crops_of(job: tuple[Iterator[View], np.random.Generator]) -> list[Crop]:
+            crops: list[Crop] = []
+            for view in job[0]:
+                grids = features.of(view.planes, margin, spare)
+                crops += _crops(view, grids, weights, n_each, job[1])
+            return crops
+
+        groups = self.views(n_views, rng)
+        jobs = list(zip(groups, rng.spawn(len(groups)), strict=True))
+        crops = [crop for each in thread_map(crops_of, jobs) for crop in each]
+        return [crops[number] for number in rng.permutation(len(crops))]
+
+    def weights(self) -> FloatArray:
+        """(classes + 1,) how likely a pixel of each class is to be drawn; 0 for no label."""
+        weights = np.maximum(self._counts().sum(axis=0), 1) ** (_BALANCE - 1)
+        weights[0] = 0
+        return weights
+
+    def _counts(self) -> IntArray:
+        return np.array([s.counts[self.with_held | ~s.is_held].sum(axis=0) for s in self.sheets])
+
+    def _views_of(self, sheet: Sheet, draws: IntArray, rng: np.random.Generator) -> Iterator[View]:
+        planes, classes = sheet.planes(), sheet.classes(self.with_held | ~sheet.held_cells)
+        for number in np.flatnonzero(draws):
+            for pixel in rng.choice(np.flatnonzero(classes == number), draws[number]):
+                anchor = np.array(divmod(pixel, classes.shape[1]))
+                yield _view(planes, classes, anchor, self._turn(rng), rng)
+
+    def _turn(self, rng: np.random.Generator) -> FloatArray:
+        """(2, 2) from a view's pixels to a sheet's. Some keep the pixels sharp, as in use."""
+        is_warped = rng.random() < _WARPED
+        quarters = rng.uniform(0, 4) if is_warped else rng.integers(4)
+        angle = 0 if self.upright else quarters * np.pi / 2
+        turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+        turn[:, 1] *= rng.choice([-1, 1])
+        return turn * np.exp(rng.normal(0, _ZOOM)) if is_warped else turn.round()
+
+
+def batch_of(crops: Sequence[Crop], n_levels: int) -> tuple:
+    """The arguments of `MapNetwork.gradients`."""
+    grids, pixels, bands, truth = zip(*crops, strict=True)
+    stacked = [np.array([each[level] for each in grids]) for level in range(n_levels)]
+    return stacked, _blends()[np.array(pixels)], np.array(bands), np.array(truth)
+
+
+def _view(
+    planes: FloatArray,
+    classes: IntArray,
+    anchor: IntArray,
+    turn: FloatArray,
+    rng: np.random.Generator,
+) -> View:
+    margin = (planes.shape[1] - len(classes)) // 2
+    # The view shows the anchor, and otherwise keeps to the sheet as far as it can.
+    half = np.minimum(SIDE, classes.shape) / 2 - _STEP / 2
+    centre = (anchor + rng.uniform(-SIDE / 2, SIDE / 2, 2)).clip(half, classes.shape - half)
+    place = np.rint(np.linalg.solve(turn, anchor - centre) + SIDE / 2).clip(0, SIDE - 1)
+    corner = anchor - turn @ place
+    matrix = np.column_stack([turn, corner + margin - turn @ (margin, margin)])
+    shown = np.empty((len(planes), SIDE + 2 * margin, SIDE + 2 * margin), np.float32)
+    native.warp(planes, matrix.astype(np.float32), shown)
+    gains, offsets = rng.normal(0, _LIGHT, (2, len(planes), 1, 1)).astype(np.float32)
+    shown *= np.exp(gains)
+    shown += offsets
+
+    steps, bordered = np.arange(SIDE, dtype=np.float32), np.pad(classes, 1)
+    y, x = (
+        (down * steps[:, None] + (across * steps + start + 1.5)).clip(0, size + 1).astype(np.int32)
+        for (down, across), start, size in zip(
+            turn.tolist(), corner.tolist(), classes.shape, strict=True
+        )
+    )
+    return View(shown, bordered.take(y * bordered.shape[1] + x))
+
+
+def _crops(
+    view: View, grids: list[FloatArray], weights: FloatArray, count: int, rng: np.random.Generator
+) -> Iterator[Crop]:
+    """Crops, and pixels in them, each as likely as the `weights` of its classes."""
+    margin, n_steps = (view.planes.shape[1] - SIDE) // 2, SIDE // _STEP
+    # Squares of a step, each as one run of the sums.
+    squares = view.classes.reshape(n_steps, _STEP, n_steps, _STEP).swapaxes(1, 2)
+    sums = weights.take(squares).cumsum()
+    ends = sums[_STEP**2 - 1 :: _STEP**2]
+    masses = np.diff(ends, prepend=0)
+    numbers = np.arange(n_steps**2).reshape(n_steps, n_steps)
+    members = np.lib.stride_tricks.sliding_window_view(numbers, (CROP // _STEP,) * 2)
+    members = members.reshape(-1, (CROP // _STEP) ** 2)
+    chances = masses[members].sum(axis=1)
+    chosen = members[rng.choice(len(members), count, p=chances / chances.sum())]
+    within = masses[chosen].cumsum(axis=1)
+    draws = np.sort(rng.uniform(1e-6, 1 - 1e-6, (count, _PIXELS_A_CROP))) * within[:, -1:]
+    which = (draws[..., None] > within[:, None]).sum(axis=2)
+    ahead = np.take_along_axis(ends[chosen] - within, which, axis=1)
+    row, column, y, x = np.unravel_index(sums.searchsorted(draws + ahead), squares.shape)
+    y, x = row * _STEP + y, column * _STEP + x
+    bands, truth = view.planes[:, y + margin, x + margin], view.classes[y, x] - 1
+    for number, first in enumerate(chosen[:, 0].tolist()):
+        top, left = (_STEP * each for each in divmod(first, n_steps))
+        parts = []
+        for level, grid in enumerate(grids):
+            cell = CELL << level
+            side = len(grid) - (SIDE - CROP) // cell
+            parts.append(grid[top // cell :, left // cell :][:side, :side])
+        pixels = (y[number] - top) * CROP + x[number] - left
+        yield Crop(parts, pixels, bands[:, number].T, truth[number])
+
+
+@cache
+def _blends() -> FloatArray:
+    """(pixels, cells) the bilinear shares of a crop's cells, which have a margin of one."""
+    centres = (np.arange(CROP) + 0.5) / CELL + 0.5
+    shares = (1 - np.abs(centres[:, None] - np.arange(CROP // CELL + 2))).clip(0)
+    return np.kron(shares, shares).astype(np.float32)
