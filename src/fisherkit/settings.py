@@ -128,6 +128,7 @@ class Settings(BaseModel):
         Annotated[Literal["balanced"], AnyCase] | Annotated[dict[Any, float], ByClass] | None
     ) = None
     recall: Annotated[dict[Any, Recall], ByClass] | None = None
+    updatable: bool = False
     C: Factor | None = None
     solver: Annotated[Literal["auto", "dual", "sgd"], AnyCase] = "auto"
     quantise: Annotated[Literal["auto"], AnyCase] | bool = "auto"

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from fisherkit.search.stages import Damping, Folding
+from fisherkit.encoding.sketches import Folding
+from fisherkit.search.stages import Damping
 from tests.search.scenes import clustered
 
 

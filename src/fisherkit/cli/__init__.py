@@ -18,6 +18,7 @@ from fisherkit.runtime.threads import has_running_tasks
 _COMMANDS = (
     "demo",
     "train",
+    "update",
     "predict",
     "evaluate",
     "cross_validate",

@@ -164,6 +164,9 @@ class ModelOptions:
         list[str] | None,
         option("CLASS=SHARE", "Catch this share of a class, as in crack=0.95; may be repeated."),
     ] = None
+    updatable: Annotated[bool, flag("Keep 8 KB of each image, so that update can add more.")] = (
+        False
+    )
     encoder: Annotated[Path | None, option("MODEL", "Train on this model's frozen layer.")] = None
     layer: Annotated[str, option("L", "That layer: fv, x0, x1, ... [default: fv]")] = "fv"
     fuse: Annotated[str | None, option("BACKBONE", "Fuse with a pretrained network.")] = None
@@ -177,6 +180,7 @@ class ModelOptions:
             raise InputError(f"--recall is {bare[0]!r}. Give CLASS=SHARE, such as crack=0.95.")
         arguments = settings.arguments(
             recall=",".join(self.recall or []) or None,
+            updatable=self.updatable or None,
             arch=self.arch,
             head=self.head,
             ensemble=self.ensemble,

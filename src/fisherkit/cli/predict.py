@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from fisherkit.cli.commands import option
+from fisherkit.cli.commands import flag, option
 from fisherkit.cli.destinations import check_output
 from fisherkit.cli.options import ImageOptions, Json, ModelFile, Paths, RunOptions
 from fisherkit.cli.output import print_json, print_table
@@ -27,6 +27,9 @@ def predict(
     min_confidence: Annotated[
         float, option("P", "Answer 'unknown' when the best probability is under P.")
     ] = 0.0,
+    reject_unfamiliar: Annotated[
+        bool, flag("Answer 'unknown' for an image unlike the training images.")
+    ] = False,
     out: Annotated[Path | None, option("FILE.csv", "Write a table in place of printing.")] = None,
     images: ImageOptions,
     run: RunOptions,
@@ -40,16 +43,33 @@ def predict(
     classifier, samples = images.open_classifier(model, run), images.find(paths)
     check_output(out, "table", model, samples=samples)
 
+    answers: Iterator[tuple[int, float | None, FloatArray]]
+    if reject_unfamiliar:
+        answers = classifier.iter_familiarity(samples, strict=images.strict)
+    else:
+        rows = classifier.iter_predict_proba(samples, strict=images.strict)
+        answers = ((row, None, probabilities) for row, probabilities in rows)
+
     def records() -> Iterator[dict[str, Any]]:
-        for row, probabilities in classifier.iter_predict_proba(samples, strict=images.strict):
-            answer = _answer(classifier, probabilities, top_k, min_confidence)
-            record = {"path": samples[row].name, **answer}
+        for row, familiarity, probabilities in answers:
+            record: dict[str, Any] = {"path": samples[row].name}
+            if probabilities.max() < min_confidence or (familiarity or 0) < 0:
+                record |= {
+                    "labels": [UNKNOWN],
+                    "scores": [float(probabilities.max())],
+                    "unknown": True,
+                }
+            else:
+                record |= _answer(classifier, probabilities, top_k)
+            if familiarity is not None:
+                record["familiarity"] = familiarity
             if as_json:
                 print_json(record)
             yield record
 
     if out is not None:
-        _write_table(out, records(), classifier, top_k)
+        extra = ["familiarity"] if reject_unfamiliar else []
+        _write_table(out, records(), classifier, top_k, extra)
     elif as_json:
         for _ in records():
             pass
@@ -58,11 +78,9 @@ def predict(
 
 
 def _answer(
-    classifier: "ImageClassifier", probabilities: "FloatArray", top_k: int | None, least: float
+    classifier: "ImageClassifier", probabilities: "FloatArray", top_k: int | None
 ) -> dict[str, Any]:
     order = (-probabilities).argsort(kind="stable")
-    if probabilities[order[0]] < least:
-        return {"labels": [UNKNOWN], "scores": [float(probabilities[order[0]])], "unknown": True}
     if top_k is None and classifier.multilabel_:
         order = order[probabilities[order] >= classifier.thresholds_[order]]
     else:
@@ -71,32 +89,34 @@ def _answer(
 
 
 def _as_text(record: dict[str, Any]) -> str:
+    if record.get("familiarity", 0) < 0:
+        return f"{UNKNOWN} (familiarity {record['familiarity']:.2f})"
     pairs = zip(record["labels"], record["scores"], strict=True)
     return ", ".join(f"{label} ({score:.3f})" for label, score in pairs) or "(no label)"
 
 
 def _write_table(
-    path: Path, records: Iterator[dict[str, Any]], classifier: "ImageClassifier", top_k: int | None
+    path: Path,
+    records: Iterator[dict[str, Any]],
+    classifier: "ImageClassifier",
+    top_k: int | None,
+    extra: list[str],
 ) -> None:
     from fisherkit.datasets.csv_output import write_csv
 
-    if top_k is None and classifier.multilabel_:
-        joined = (
-            (r["path"], ";".join(map(str, r["labels"])), ";".join(f"{s:.6f}" for s in r["scores"]))
-            for r in records
-        )
-        write_csv(path, ["path", "labels", "scores"], joined)
-        return
+    is_joined = top_k is None and classifier.multilabel_
     n_ranks = min(top_k or 1, len(classifier.classes_))
-    suffixes = ["", *(f"_{rank}" for rank in range(2, n_ranks + 1))]
-    header = ["path", *(f"{name}{suffix}" for suffix in suffixes for name in ("label", "score"))]
+    suffixes = ["s"] if is_joined else ["", *(f"_{rank}" for rank in range(2, n_ranks + 1))]
+    header = [f"{name}{suffix}" for suffix in suffixes for name in ("label", "score")]
 
     def cells(record: dict[str, Any]) -> list[Any]:
-        pairs = zip(record["labels"], record["scores"], strict=True)
-        row = [
-            record["path"],
-            *(cell for label, score in pairs for cell in (label, round(score, 6))),
-        ]
-        return row + [""] * (len(header) - len(row))
+        labels, scores = record["labels"], record["scores"]
+        if is_joined:
+            row = [";".join(map(str, labels)), ";".join(f"{score:.6f}" for score in scores)]
+        else:
+            pairs = zip(labels, scores, strict=True)
+            row = [cell for label, score in pairs for cell in (label, round(score, 6))]
+        row += [""] * (len(header) - len(row))
+        return [record["path"], *row, *(round(record[name], 6) for name in extra)]
 
-    write_csv(path, header, map(cells, records))
+    write_csv(path, ["path", *header, *extra], map(cells, records))

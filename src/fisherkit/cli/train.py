@@ -48,6 +48,13 @@ def train(
     samples = [*dataset.samples, *(validation[0] if isinstance(validation, tuple) else ())]
     check_output(out, "model", data, val, settings.config, model.encoder, samples=samples)
     classifier.fit(dataset.samples, dataset.targets(), dataset.groups, validation=validation)
+    save_and_summarise(classifier, out, started, as_json)
+
+
+def save_and_summarise(
+    classifier: "ImageClassifier", out: Path, started: float, as_json: bool
+) -> None:
+    """`started` is by `time.monotonic`."""
     fk.save(classifier, out)
     seconds = round(time.monotonic() - started, 1)
     if as_json:
@@ -85,6 +92,17 @@ def summary_rows(classifier: "ImageClassifier") -> list[tuple[str, str]]:
     for name, price in summary.get("recall", {}).items():
         rows.append((f"Recall of {name}", f"{_share(price['found'])}; wanted {price['wanted']:g}"))
         rows.append((f"False alarms of {name}", _share(price["false_alarms"])))
+    return rows + (_update_rows(summary["update"]) if "update" in summary else [])
+
+
+def _update_rows(update: dict[str, Any]) -> list[tuple[str, str]]:
+    from fisherkit.datasets.folders import some_of
+
+    rows = [("Last update", f"{update['n_added']:,} added, {update['n_relabelled']:,} relabelled")]
+    if update["new_classes"]:
+        rows.append(("New classes", some_of(list(map(str, update["new_classes"])), 10)))
+    if update["retrain"]:
+        rows.append(("Advice", f"Train again on all images. {update['retrain']}"))
     return rows
 
 

@@ -1,9 +1,9 @@
 """The image classifier."""
 
 import os
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from copy import copy
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 import numpy as np
 
@@ -12,15 +12,24 @@ from fisherkit.base import Classifier
 from fisherkit.datasets.targets import POSITIVE, as_targets
 from fisherkit.errors import InputError
 from fisherkit.estimators.image_model import ImageModel
+from fisherkit.heads.head import Head
 from fisherkit.images.samples import as_samples
 from fisherkit.pipeline.blocks import Blocks
 from fisherkit.pipeline.embedding import frozen_extractor
 from fisherkit.pipeline.extractor import Extractor
+from fisherkit.pipeline.familiarity import Familiarity
+from fisherkit.pipeline.kept_set import KeptSet
 from fisherkit.pipeline.skipping import Skipped
 from fisherkit.runtime.memory_choices import recording_limits
+from fisherkit.runtime.progress import notices_about
 
 if TYPE_CHECKING:
     from fisherkit.settings import Settings
+    from fisherkit.training.train import Trained
+
+Result = TypeVar("Result")
+
+UNKNOWN = "unknown"
 
 
 class ImageClassifier(ImageModel, Classifier):
@@ -39,6 +48,7 @@ class ImageClassifier(ImageModel, Classifier):
         test_augment: Whether predictions use the transformed copies too.
         class_weight: "balanced", or a dict from class to what a miss of it costs.
         recall: A dict from class to the share of its images to catch, such as {"crack": 0.95}.
+        updatable: Whether to keep a sketch of each training image, so that `update` can add more.
         encoder: A fitted model or its file, whose `layer` is used frozen in place of new features.
         layer: That layer's name.
         fuse: A pretrained network to fuse with, by Hugging Face name or folder.
@@ -62,7 +72,7 @@ class ImageClassifier(ImageModel, Classifier):
 
     # The frozen layers are saved among the model's own, so the whole source need not be.
     run_params = (*ImageModel.run_params, "encoder")
-    added_params = ("recall",)
+    added_params = ("recall", "updatable")
     _setting_params = (
         "arch",
         "head",
@@ -73,11 +83,15 @@ class ImageClassifier(ImageModel, Classifier):
         "test_augment",
         "class_weight",
         "recall",
+        "updatable",
         "fuse",
         "finetune",
     )
 
     summary_: dict[str, Any]
+    # Older files have neither.
+    familiarity_: Familiarity | None = None
+    kept_set_: KeptSet | None = None
 
     def __init__(
         self,
@@ -92,6 +106,7 @@ class ImageClassifier(ImageModel, Classifier):
         test_augment: bool | None = None,
         class_weight: str | Mapping[Any, float] | None = None,
         recall: Mapping[Any, float] | None = None,
+        updatable: bool | None = None,
         encoder: ImageModel | str | os.PathLike[str] | None = None,
         layer: str = "fv",
         fuse: str | None = None,
@@ -116,6 +131,7 @@ class ImageClassifier(ImageModel, Classifier):
         self.test_augment = test_augment
         self.class_weight = class_weight
         self.recall = recall
+        self.updatable = updatable
         self.encoder = encoder
         self.layer = layer
         self.fuse = fuse
@@ -155,24 +171,63 @@ class ImageClassifier(ImageModel, Classifier):
         from fisherkit.training.finetuning import finetuning_settings
         from fisherkit.training.labelled import Labelled, as_validation
         from fisherkit.training.train import train
+        from fisherkit.training.updating import check_updatable, keep_set
 
         settings, skipped = self._resolve_settings(), Skipped(self.strict)
         training, held = Labelled.of(X, y, masks, groups, sample_weight), as_validation(validation)
+        if settings.updatable:
+            check_updatable(settings, len(training.samples))
         with self._using_own_options(), recording_limits() as limits:
             frozen, inherited, settings = self._frozen_layers(settings)
             settings = finetuning_settings(settings) if settings.finetune else settings
             data = build_training_set(training, held, settings, skipped, frozen, inherited)
-            extractor, branches, calibration, layers, summary = train(data, settings)
+            trained = train(data, settings, frozen is not None)
+            kept = keep_set(data, trained.branches[0].weights) if settings.updatable else None
             skipped.report(len(data.samples) + skipped.count)
 
-            self.extractor_, self.branches_ = extractor, branches
-            self.calibration_, self.layers_ = calibration, layers
+            trained.summary["memory_choices"] |= limits
+            self._adopt(trained, kept, skipped)
             self.classes_, self.multilabel_ = data.targets.classes, data.targets.multilabel
             self.views_, self.settings_ = list(data.test_views), settings.model_dump()
-            summary["memory_choices"] |= limits
-            self.summary_ = summary | {"n_skipped": skipped.count}
             self.taught_by_ = leaks.record_teachers(self, training.samples, inherited)
             self.has_frozen_layer_ = frozen is not None
+        return self
+
+    def update(
+        self,
+        X: Iterable[Any],
+        y: Any,
+        groups: Any = None,
+        *,
+        masks: Any = None,
+        sample_weight: Any = None,
+    ) -> Self:
+        """Add images, of known classes or new ones, to a model that was fitted as `updatable`.
+
+        The arguments are those of `fit`. An image that the model holds already takes its new
+        label. `summary_["update"]` says what changed, and under "retrain" why to `fit` again.
+        """
+        from fisherkit.settings import resolve
+        from fisherkit.training.labelled import Labelled
+        from fisherkit.training.train import Trained
+        from fisherkit.training.updating import update
+
+        self._check_fitted()
+        if self.kept_set_ is None:
+            raise InputError(
+                "This model keeps nothing to update from. Train it once more on all its images, "
+                "with --updatable (updatable=True)."
+            )
+        given, skipped = Labelled.of(X, y, masks, groups, sample_weight), Skipped(self.strict)
+        parts = self.extractor_, self.branches_, self.calibration_, self.familiarity_
+        old, settings = (
+            Trained(*parts, self.layers_, self.summary_),
+            resolve("default", self.settings_),
+        )
+        with self._using_own_options(), notices_about(self.extractor_):
+            trained, kept = update(old, self.kept_set_, self.views_, given, settings, skipped)
+        self._adopt(trained, kept, skipped)
+        self.classes_ = cast(Head, trained.branches[0].heads[0]).classes_
         return self
 
     @property
@@ -192,7 +247,33 @@ class ImageClassifier(ImageModel, Classifier):
         An unreadable image is named and left out, or refused if `strict`.
         """
         self._check_fitted()
-        return self._stream_scores(X, masks, strict, self.calibration_.probabilities)
+        calibrated = self.calibration_.probabilities
+        return self._stream_scores(X, masks, strict, lambda _, scores: calibrated(scores))
+
+    def familiarity(self, X: Iterable[Any], *, masks: Any = None) -> FloatArray:
+        """(n,) how like the training images each is. Under 0 it is unfamiliar.
+
+        About 96% of new images of the known classes reach 0.
+        """
+        rows = self.iter_familiarity(X, masks=masks, strict=True)
+        return np.fromiter((value for _, value, _ in rows), float)
+
+    def iter_familiarity(
+        self, X: Iterable[Any], *, masks: Any = None, strict: bool = False
+    ) -> Iterator[tuple[int, float, FloatArray]]:
+        """Like `iter_predict_proba`: each image's position, `familiarity` and probabilities."""
+        self._check_fitted()
+        if (familiarity := self.familiarity_) is None:
+            raise InputError(
+                "This model cannot tell what is unfamiliar: it is from an older release, or too "
+                "few images were held out. Train it again, on at least two images a class."
+            )
+
+        def judge(views: list[Blocks], scores: FloatArray) -> Iterable[tuple[float, FloatArray]]:
+            values = familiarity.of(self.extractor_, views, scores).tolist()
+            return zip(values, self.calibration_.probabilities(scores), strict=True)
+
+        return ((row, *answer) for row, answer in self._stream_scores(X, masks, strict, judge))
 
     def decision_function(self, X: Iterable[Any], *, masks: Any = None) -> FloatArray:
         """Calibrated logits (n, classes), or (n,) in favour of the second of two classes.
@@ -200,18 +281,32 @@ class ImageClassifier(ImageModel, Classifier):
         For multi-label data, each is counted from its label's threshold.
         """
         self._check_fitted()
-        logits = self._as_matrix(self._stream_scores(X, masks, True, self.calibration_.log_odds))
+        rows = self._stream_scores(X, masks, True, lambda _, s: self.calibration_.log_odds(s))
+        logits = self._as_matrix(rows)
         if self.multilabel_:
             thresholds = self.thresholds_.clip(1e-15, 1 - 1e-15)
             return logits - np.log(thresholds / (1 - thresholds))
         return logits[:, 1] - logits[:, 0] if len(self.classes_) == 2 else logits
 
-    def predict(self, X: Iterable[Any], *, masks: Any = None) -> Array:
-        """The best class (n,); for multi-label data, a 0/1 matrix (n, classes)."""
-        probabilities = self.predict_proba(X, masks=masks)
+    def predict(
+        self, X: Iterable[Any], *, masks: Any = None, reject_unfamiliar: bool = False
+    ) -> Array:
+        """The best class (n,); for multi-label data, a 0/1 matrix (n, classes).
+
+        With `reject_unfamiliar`, an image whose `familiarity` is under 0 is "unknown", in an
+        array of objects; for multi-label data it gets no label.
+        """
+        if reject_unfamiliar:
+            rows = list(self.iter_familiarity(X, masks=masks, strict=True))
+            probabilities = self._as_matrix((row, each) for row, _, each in rows)
+            is_familiar = np.array([value >= 0 for _, value, _ in rows], bool)
+        else:
+            probabilities = self.predict_proba(X, masks=masks)
+            is_familiar = np.ones(len(probabilities), bool)
         if self.multilabel_:
-            return (probabilities >= self.thresholds_).astype(int)
-        return self.classes_[probabilities.argmax(axis=1)]
+            return ((probabilities >= self.thresholds_) & is_familiar[:, None]).astype(int)
+        best = self.classes_[probabilities.argmax(axis=1)]
+        return np.where(is_familiar, best.astype(object), UNKNOWN) if reject_unfamiliar else best
 
     def score(
         self, X: Iterable[Any], y: Any, sample_weight: Any = None, *, masks: Any = None
@@ -222,11 +317,22 @@ class ImageClassifier(ImageModel, Classifier):
             y = (as_targets(y, self.classes_).matrix == POSITIVE).astype(int)
         return super().score(X if masks is None else as_samples(X, masks), y, sample_weight)
 
+    def _adopt(self, trained: "Trained", kept: KeptSet | None, skipped: Skipped) -> None:
+        self.extractor_, self.branches_ = trained.extractor, trained.branches
+        self.calibration_, self.familiarity_ = trained.calibration, trained.familiarity
+        self.layers_, self.kept_set_ = trained.layers, kept
+        self.summary_ = trained.summary | {"n_skipped": skipped.count}
+
     def _stream_scores(
-        self, X: Iterable[Any], masks: Any, strict: bool, calibrated: Callable[[Any], FloatArray]
-    ) -> Generator[tuple[int, FloatArray]]:
-        def answer(views: list[Blocks]) -> FloatArray:
-            return calibrated(sum(b.share * b.class_scores(views) for b in self.branches_))
+        self,
+        X: Iterable[Any],
+        masks: Any,
+        strict: bool,
+        finish: Callable[[list[Blocks], FloatArray], Iterable[Result]],
+    ) -> Generator[tuple[int, Result]]:
+        def answer(views: list[Blocks]) -> Iterable[Result]:
+            scores = sum(branch.share * branch.class_scores(views) for branch in self.branches_)
+            return finish(views, np.asarray(scores))
 
         blocks = (name for branch in self.branches_ for name in branch.weights)
         return self._stream(X, masks, strict, blocks, answer, self.views_)

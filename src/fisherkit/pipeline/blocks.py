@@ -66,6 +66,19 @@ class StackedRows:
         return out
 
 
+class MeanRows:
+    """The mean of the weighted blocks over some views."""
+
+    def __init__(self, views: Sequence[Blocks], weights: Weights) -> None:
+        self._parts = [WeightedBlocks(each, weights) for each in views]
+        self.shape = self._parts[0].shape
+
+    def read(self, rows: IntArray, columns: slice = slice(None)) -> FloatArray:
+        """The float32 values (len(rows), columns), in a new array."""
+        parts = [each.read(rows, columns) for each in self._parts]
+        return parts[0] if len(parts) == 1 else np.mean(parts, axis=0)
+
+
 def normalised(weights: Mapping[str, float]) -> Weights:
     """Weights that sum to one, without those of zero."""
     total = sum(weights.values())

@@ -1,4 +1,4 @@
-"""The two maps between a Fisher vector and what an index stores."""
+"""What an index does to a Fisher vector before it compares it."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -8,7 +8,7 @@ import numpy as np
 from fisherkit.arrays import FloatArray, Rows
 from fisherkit.encoding.whitening import Whitening
 from fisherkit.linalg.products import matmul
-from fisherkit.linalg.rows import FloatRows, map_rows, mean_of
+from fisherkit.linalg.rows import map_rows, mean_of
 
 _ROWS_PER_AXIS = 16
 _MOST_AXES = 128
@@ -50,32 +50,3 @@ class Damping:
             return batch
 
         return map_rows(damp, X)
-
-
-@dataclass(frozen=True, eq=False)
-class Folding:
-    """A count sketch: value i, times `signs[i]`, is added to value i modulo `width`.
-
-    The cosine of two rows is kept, but for noise of deviation 1 / √width. Nothing is learned, so
-    it serves later images as well as earlier ones.
-    """
-
-    signs: FloatArray
-    width: int
-
-    @classmethod
-    def draw(cls, n_inputs: int, width: int) -> Self:
-        return cls(np.random.default_rng(0).choice(np.array([-1, 1], np.int8), n_inputs), width)
-
-    def transform(self, X: Any) -> FloatArray:
-        """(n, width) in float32."""
-
-        def fold(batch: FloatArray) -> FloatArray:
-            batch *= self.signs
-            folded = np.zeros((len(batch), self.width), np.float32)
-            for start in range(0, batch.shape[1], self.width):
-                piece = batch[:, start : start + self.width]
-                folded[:, : piece.shape[1]] += piece
-            return folded
-
-        return map_rows(fold, FloatRows(X))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fisherkit.arrays import FloatArray, IntArray, Rows
+from fisherkit.encoding.sketches import Folding
 from fisherkit.errors import InputError
 from fisherkit.images.samples import Sample
 from fisherkit.linalg.allocation import allocate, release
@@ -19,7 +20,7 @@ from fisherkit.pipeline.skipping import Skipped
 from fisherkit.runtime.progress import notice_once
 from fisherkit.search.compressed import FEWEST_VECTORS
 from fisherkit.search.exact import ExactVectors
-from fisherkit.search.stages import Damping, Folding
+from fisherkit.search.stages import Damping
 
 if TYPE_CHECKING:
     from fisherkit.settings import Settings

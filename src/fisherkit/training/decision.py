@@ -122,7 +122,7 @@ def _move(calibration: Calibration, held_out: HeldOut, column: int, recall: floa
     else:
         rival = np.delete(logits, column, axis=1).max(axis=1)
     margins = logits[:, column] - rival
-    highest = _lower_bound(margins[flags == POSITIVE], recall) - _HAIR
+    highest = lower_bound(margins[flags == POSITIVE], recall) - _HAIR
     # Down to the next image of another class, a lower boundary raises no further false alarm.
     below = margins[(flags == NEGATIVE) & (margins < highest)]
     lowest = below.max(initial=-np.inf)
@@ -136,7 +136,7 @@ def _move(calibration: Calibration, held_out: HeldOut, column: int, recall: floa
     return True
 
 
-def _lower_bound(margins: FloatArray, recall: float) -> float:
+def lower_bound(margins: FloatArray, recall: float) -> float:
     """A margin that this share of new images of the class can be expected to reach."""
     # A new one is as likely to fall into any of the n + 1 gaps between the n known ones.
     n = len(margins)

@@ -45,7 +45,9 @@ def open_heads(settings: Settings, n_training: int, multilabel: bool) -> list[st
         return ["mlp"]
     is_mlp_asked_for = settings.search or settings.ensemble > 1
     has_enough = n_training >= _FEWEST_ROWS_FOR_AN_MLP[multilabel]
-    is_open = settings.arch == "auto" and (is_mlp_asked_for or has_enough)
+    is_open = (
+        settings.arch == "auto" and not settings.updatable and (is_mlp_asked_for or has_enough)
+    )
     return ["svm", "mlp"] if is_open else ["svm"]
 
 

@@ -1,7 +1,7 @@
 """Training a classifier: choose on held-out images, refit on all, and name the layers."""
 
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,9 +14,11 @@ from fisherkit.pipeline.blocks import normalised, subset
 from fisherkit.pipeline.branch import Branch
 from fisherkit.pipeline.embedding import Embedding, HiddenLayer
 from fisherkit.pipeline.extractor import Extractor
+from fisherkit.pipeline.familiarity import Familiarity
 from fisherkit.runtime.progress import notice_once
 from fisherkit.settings import LINEAR_HEADS, Settings
 from fisherkit.training.decision import decide
+from fisherkit.training.familiarity import learn_familiarity
 from fisherkit.training.finetuning import finetune
 from fisherkit.training.fusion import fuse_with_probe, try_fusions
 from fisherkit.training.held_out import on_common_rows
@@ -28,10 +30,19 @@ _SOLVER = ("solver", "quantised")
 _ROWS_FOR_A_BAG = 8_000  # that the PCA of its members' layers learns from
 
 
-def train(
-    data: TrainingSet, settings: Settings
-) -> tuple[Extractor, tuple[Branch, ...], Calibration, dict[str, Embedding], dict[str, Any]]:
-    """The extractor, branches, calibration, layers and summary of the best trial."""
+class Trained(NamedTuple):
+    """The parts of a classifier."""
+
+    extractor: Extractor
+    branches: tuple[Branch, ...]
+    calibration: Calibration
+    familiarity: Familiarity | None
+    layers: dict[str, Embedding]
+    summary: dict[str, Any]
+
+
+def train(data: TrainingSet, settings: Settings, is_frozen: bool) -> Trained:
+    """The classifier of the best trial. `is_frozen` says that the channels are another model's."""
     trainer = Trainer(data, settings)
     data, trials = _run_trials(trainer)
     best = next(iter(trials.values()))
@@ -43,7 +54,8 @@ def train(
     layers = {"fv": Embedding(weights)} | _name_layers(branches[0], data, settings)
     extractor = data.extractor.keeping({name for each in layers.values() for name in each.weights})
     summary = _summarise(trials, branches[0], data) | outcome
-    return extractor, branches, calibration, layers, summary
+    familiarity = learn_familiarity(data, best.held_out, weights, is_frozen, settings.seed)
+    return Trained(extractor, branches, calibration, familiarity, layers, summary)
 
 
 def _run_trials(trainer: Trainer) -> tuple[TrainingSet, dict[str, Trial]]:
@@ -58,7 +70,10 @@ def _run_trials(trainer: Trainer) -> tuple[TrainingSet, dict[str, Trial]]:
             trials = {"score fusion": fused, **trials, "network alone": probe}
         return data, trials
     if pooled:
-        return data, try_fusions(trainer, heads[0], pooled)
+        trials = try_fusions(trainer, heads[0], pooled)
+        if settings.updatable:  # which needs one head
+            del trials["score fusion"]
+        return data, trials
     return data, {trial.recipes[0].head: trial for trial in heads}
 
 

@@ -1,0 +1,279 @@
+"""Adding images and classes to a linear classifier, from sketches of its training set.
+
+The head is solved on the sketches twice, before and after the addition, and only the difference is
+added to the old weights. So the sketches' noise touches what changes, and not what was learned.
+"""
+
+import re
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
+from typing import NamedTuple
+from unicodedata import normalize
+
+import numpy as np
+import xxhash
+
+from fisherkit.arrays import Array, FloatArray, IntArray, Rows
+from fisherkit.cache.keys import identified, short_digests
+from fisherkit.datasets.folders import some_of
+from fisherkit.datasets.splits import make_folds
+from fisherkit.datasets.targets import POSITIVE, Targets, as_targets
+from fisherkit.encoding.sketches import Sketches
+from fisherkit.errors import InputError
+from fisherkit.heads.dual import DualSolution, solve_dual
+from fisherkit.heads.head import training_weights
+from fisherkit.heads.linear import LinearSVM
+from fisherkit.images.samples import Sample
+from fisherkit.linalg.gram import combine_rows, gram_of
+from fisherkit.linalg.rows import CentredRows, RowSubset, mean_of
+from fisherkit.pipeline.blocks import Block, Blocks, MeanRows, Weights
+from fisherkit.pipeline.extractor import ORIGINAL, Views
+from fisherkit.pipeline.features import store_features
+from fisherkit.pipeline.image_memory import check_image_memory
+from fisherkit.pipeline.kept_set import KeptSet
+from fisherkit.pipeline.skipping import Skipped
+from fisherkit.runtime.progress import notice_once
+from fisherkit.settings import LINEAR_HEADS, Settings
+from fisherkit.training.decision import decide
+from fisherkit.training.familiarity import extend_familiarity
+from fisherkit.training.gram_search import GramSearch
+from fisherkit.training.labelled import Labelled
+from fisherkit.training.leaks import with_copies
+from fisherkit.training.train import Trained
+from fisherkit.training.training_set import TrainingSet
+
+_WIDTH, _BITS = 16_384, 4
+_MOST_IMAGES = 20_000  # an update holds their Gram matrix
+_MOST_GROWTH = 2
+_SKETCH: Weights = {"sketch": 1.0}
+
+
+class _Addition(NamedTuple):
+    """The `kept` set with new rows at its end, their whole `vectors`, and all rows' labels."""
+
+    kept: KeptSet
+    vectors: Rows
+    targets: Targets
+
+
+def check_updatable(settings: Settings, n_images: int) -> None:
+    """Refuse what would not give one linear head on one vector an image, or is too large."""
+    obstacles = {
+        "arch hybrid": settings.arch == "hybrid",
+        f"head {settings.head}": settings.head not in ("auto", *LINEAR_HEADS),
+        "reduction supervised": settings.reduction == "supervised",
+        "finetune": settings.finetune,
+        "test_augment and train_augment": settings.train_augment != settings.test_augment,
+    }
+    if found := [name for name, is_set in obstacles.items() if is_set]:
+        raise InputError(f"updatable needs a linear head on fixed vectors. Leave out {found[0]}.")
+    _check_size(n_images)
+
+
+def _check_size(n_images: int) -> None:
+    if n_images > _MOST_IMAGES:
+        raise InputError(
+            f"An updatable model holds at most {_MOST_IMAGES:,} images, not {n_images:,}. "
+            "Train without updatable; with a cache, training again is quicker."
+        )
+
+
+def keep_set(data: TrainingSet, weights: Weights) -> KeptSet:
+    """What `update` needs of a training set."""
+    rows = np.flatnonzero(data.is_training)
+    vectors = MeanRows(data.test_blocks(rows), weights)
+    mean, digests = mean_of(vectors), _digests([data.samples[row] for row in rows.tolist()])
+    sample_weight = data.weights_of(rows)
+    return KeptSet(
+        mean,
+        Sketches.of(CentredRows(vectors, mean), _WIDTH, _BITS),
+        data.targets.matrix[rows],
+        digests,
+        digests if data.groups is None else _group_digests(data.groups[rows]),
+        np.ones(len(rows), np.float32) if sample_weight is None else sample_weight,
+        len(rows),
+        len(data.targets.classes),
+    )
+
+
+def update(
+    old: Trained,
+    kept: KeptSet,
+    views: Sequence[Views],
+    given: Labelled,
+    settings: Settings,
+    skipped: Skipped,
+) -> tuple[Trained, KeptSet]:
+    """The classifier and its kept set, after the `given` samples are added or relabelled."""
+    (branch,) = old.branches
+    (head,) = branch.heads
+    assert isinstance(head, LinearSVM)
+    before = Targets(head.classes_, kept.labels, head.multilabel_)
+    grown, added, targets = _add(old, kept, before, views, given, skipped)
+
+    groups = with_copies(grown.groups, grown.digests)
+    folds = make_folds(targets, groups, settings.folds, settings.seed)
+    groups = groups if len(np.unique(np.asarray(groups))) < len(targets) else None
+    blocks: dict[Views, Blocks] = {
+        ORIGINAL: {"sketch": Block(grown.sketches, slice(0, grown.sketches.shape[1]))}
+    }
+    everyone = np.ones(len(targets), bool)
+    data = TrainingSet(
+        old.extractor, (), blocks, blocks, targets, folds, everyone, groups, grown.sample_weight
+    )
+    search = GramSearch(data, settings)
+    held_out = search.held_out(_SKETCH, head.C)
+    calibration, outcome = decide(held_out, data, settings)
+    gram = search.gram(_SKETCH) if search.is_exact else gram_of(grown.sketches)
+    branch = replace(branch, heads=(_moved(head, before, grown, added, targets, gram),))
+    familiarity = old.familiarity and extend_familiarity(
+        old.familiarity, added, data, held_out, settings.seed
+    )
+
+    known = as_targets(before, targets.classes).matrix
+    is_new = ~np.isin(targets.classes.astype(str), before.classes.astype(str))
+    summary = {key: value for key, value in old.summary.items() if key != "candidates"} | outcome
+    summary |= {
+        "n_images": len(targets),
+        "n_validation_images": len(held_out.rows),
+        "candidates": {summary["head"]: held_out.score},
+        "update": {
+            "n_added": added.shape[0],
+            "n_relabelled": int((targets.matrix[: len(known)] != known).any(axis=1).sum()),
+            "new_classes": targets.classes[is_new].tolist(),
+            "retrain": _reason_to_retrain(grown),
+        },
+    }
+    parts = old.extractor, (branch,), calibration, familiarity, old.layers, summary
+    return Trained(*parts), grown
+
+
+def _add(
+    old: Trained,
+    kept: KeptSet,
+    before: Targets,
+    views: Sequence[Views],
+    given: Labelled,
+    skipped: Skipped,
+) -> _Addition:
+    """Encode the samples that are not kept already. The others only take their new labels."""
+    if len(given.samples) == 0:
+        raise InputError("There are no samples to add. Give at least one labelled image.")
+    if given.targets.multilabel and not before.multilabel:
+        raise InputError(
+            "The new images have sets of labels, but the model gives one class an image. "
+            "Give one label each."
+        )
+    classes = _joined_classes(before.classes, given.targets.classes)
+    labels, digests = as_targets(given.targets, classes).matrix, _digests(given.samples)
+    fresh = np.flatnonzero(~np.isin(digests, kept.digests))
+    _check_size(len(before) + len(fresh))
+
+    weights, samples = old.branches[0].weights, [given.samples[row] for row in fresh.tolist()]
+    extractor = old.extractor.keeping(weights)
+    check_image_memory(extractor.preparer, samples)
+    features = store_features(extractor, samples, views, skipped)
+    skipped.report(len(given.samples))
+    fresh, vectors = fresh[features.rows], MeanRows(features.views, weights)
+
+    matrix = np.vstack([as_targets(before, classes).matrix, labels[fresh]])
+    row_of = {digest: row for row, digest in enumerate(digests.tolist())}
+    again = np.flatnonzero(np.isin(kept.digests, digests))
+    matrix[again] = labels[[row_of[digest] for digest in kept.digests[again].tolist()]]
+    targets = _without_empty_classes(Targets(classes, matrix, before.multilabel))
+    groups = digests if given.groups is None else _group_digests(given.groups)
+    sample_weight = np.ones(len(digests)) if given.sample_weight is None else given.sample_weight
+    grown = replace(
+        kept,
+        sketches=kept.sketches.extended(CentredRows(vectors, kept.mean)),
+        labels=targets.matrix,
+        digests=np.append(kept.digests, digests[fresh]),
+        groups=np.append(kept.groups, groups[fresh]),
+        sample_weight=np.append(kept.sample_weight, sample_weight[fresh]).astype(np.float32),
+    )
+    return _Addition(grown, vectors, targets)
+
+
+def _moved(
+    head: LinearSVM, before: Targets, kept: KeptSet, added: Rows, after: Targets, gram: FloatArray
+) -> LinearSVM:
+    """The head, plus what the change of labels and the `added` rows do to the solution."""
+    n, seed = len(before), head.random_state
+    # Each class's column in the old head. A new class takes a column of zeros after the last.
+    column_of = {str(name): column for column, name in enumerate(before.classes)}
+    columns = [column_of.get(str(name), len(column_of)) for name in after.classes]
+
+    def solve(targets: Targets, start: DualSolution | None = None) -> DualSolution:
+        size = len(targets)
+        weights = training_weights(targets, head.class_weight, kept.sample_weight[:size])
+        return solve_dual(
+            gram[:size, :size],
+            targets,
+            head.C,
+            loss=head.loss,
+            weights=weights,
+            start=start,
+            seed=seed,
+        )
+
+    first = solve(before)
+    start = DualSolution(
+        np.pad(first.coefficients, ((0, added.shape[0]), (0, 1)))[:, columns].copy(),
+        np.append(first.intercept, np.float32(0))[columns],
+    )
+    second = solve(after, start)
+    change = second.coefficients - start.coefficients
+    coef = kept.sketches.folding.transposed(
+        combine_rows(RowSubset(kept.sketches, np.arange(n)), change[:n])
+    )
+    coef += combine_rows(CentredRows(added, kept.mean), change[n:])
+    intercept = second.intercept - start.intercept - coef @ kept.mean
+
+    moved = copy(head)
+    moved.coef_ = coef + np.pad(head.coef_, ((0, 1), (0, 0)))[columns]
+    moved.intercept_ = intercept + np.pad(head.intercept_, (0, 1))[columns]
+    moved.classes_ = after.classes.copy()
+    return moved
+
+
+def _joined_classes(known: Array, given: Array) -> Array:
+    """Sorted. A model that was trained on numbers meets them again as the names of folders."""
+    own = Targets(given, np.eye(len(given), dtype=np.int8), multilabel=False)
+    new = given[as_targets(own, known).indices < 0]
+    spellings = {normalize("NFC", str(name)).strip().casefold(): name for name in known}
+    for name in new:
+        if (twin := spellings.get(normalize("NFC", str(name)).strip().casefold())) is not None:
+            notice_once(f"{name} becomes a new class beside {twin}. If they are one, rename it.")
+    if known.dtype.kind in "iuf" and all(re.fullmatch("0|-?[1-9][0-9]{0,17}", str(n)) for n in new):
+        new = new.astype(np.int64)
+    return np.array(sorted(np.array([*known.tolist(), *new.tolist()]).tolist()))
+
+
+def _without_empty_classes(targets: Targets) -> Targets:
+    is_present = (targets.matrix == POSITIVE).any(axis=0)
+    if targets.multilabel or is_present.all():
+        return targets
+    if is_present.sum() < 2:
+        raise InputError("These labels would leave the model one class. Check the folders' names.")
+    lost = some_of([str(name) for name in targets.classes[~is_present]])
+    notice_once(f"These classes have no image, and are left out: {lost}.")
+    return as_targets(targets, targets.classes[is_present])
+
+
+def _reason_to_retrain(kept: KeptSet) -> str | None:
+    """An update leaves the vocabulary, the blocks' weights and C as the first images made them."""
+    then = {"images": kept.n_trained, "classes": kept.n_trained_classes}
+    for (name, first), now in zip(then.items(), kept.labels.shape, strict=True):
+        if now >= _MOST_GROWTH * first:
+            return f"The vocabulary was learned from {first:,} {name}, and there are now {now:,}."
+    return None
+
+
+def _digests(samples: Sequence[Sample]) -> IntArray:
+    return short_digests(identified(samples))
+
+
+def _group_digests(groups: Array) -> IntArray:
+    names = (ascii(str(each)).encode() for each in groups)
+    return np.fromiter(map(xxhash.xxh3_64_intdigest, names), np.uint64, len(groups))

@@ -1,0 +1,87 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import fisherkit as fk
+from tests.fixtures.make import FOLDER
+from tests.synthetic import TINY, collages, stripes, textures
+
+
+@pytest.fixture(scope="module")
+def model():
+    return fk.ImageClassifier(settings=TINY, n_components=16).fit(*textures(25))
+
+
+def test_known_classes_are_kept_and_another_is_rejected(model):
+    rng = np.random.default_rng(1)
+    assert np.mean(model.familiarity(textures(30, seed=1)[0]) >= 0) >= 0.95
+    other = [stripes(0, rng, period=4, noise=0.1) for _ in range(10)]
+    assert model.predict_proba(other).max(axis=1).min() > 0.8  # confidence would let them pass
+    assert (model.predict(other, reject_unfamiliar=True) == "unknown").all()
+
+
+def test_the_value_follows_from_the_whole_vectors(model):
+    images, parts = textures(4, seed=2)[0], model.familiarity_
+    known, vectors = model.embed(textures(25)[0]).astype(float), model.embed(images).astype(float)
+    crowding = np.sort(known @ known.T, axis=1)[:, -6:-1].mean(axis=1)
+    likeness = vectors @ known.T
+    nearness = np.log(likeness.max(axis=1) * (likeness / np.sqrt(crowding)).max(axis=1))
+    best = model.branches_[0].heads[0].class_scores(vectors).max(axis=1)
+    expected = parts.factors @ [nearness, best.clip(max=parts.ceilings[1])] + parts.offset
+    np.testing.assert_allclose(model.familiarity(images), expected, atol=0.15)
+
+
+def test_blank_and_noise_are_rejected_even_where_the_bound_would_keep_them(model):
+    rng = np.random.default_rng(3)
+    images = [np.full((64, 64, 3), 90, np.uint8), rng.integers(0, 256, (99, 99, 3), np.uint8)]
+    lenient = fk.ImageClassifier()
+    vars(lenient).update(vars(model), familiarity_=replace(model.familiarity_, offset=1e6))
+    assert (lenient.familiarity(images) < 0).all()
+
+
+def test_the_bound_leaves_out_one_validation_image_in_25():
+    held = textures(25, seed=1)
+    model = fk.ImageClassifier(settings=TINY).fit(*textures(8), validation=held)
+    assert np.sort(model.familiarity(held[0]))[2] == pytest.approx(0, abs=0.1)  # 76 × 0.04 = 3
+
+
+def test_images_that_shaped_the_mixtures_are_allowed_for(model):
+    twin = fk.ImageClassifier(encoder=model).fit(*textures(25))
+    images = textures(3, seed=1)[0]
+    assert model.familiarity(images).mean() < twin.familiarity(images).mean() - 0.05
+
+
+def test_near_copies_in_a_group_do_not_raise_the_bar():
+    images, labels = textures(10)
+    twins = [np.clip(each, 1, 254) for each in images]
+    model = fk.ImageClassifier(settings=TINY).fit(images + twins, labels * 2, [*range(30)] * 2)
+    assert np.mean(model.familiarity(textures(20, seed=1)[0]) >= 0) > 0.85
+
+
+def test_an_image_without_labels_is_familiar_and_an_odd_one_gets_none():
+    model = fk.ImageClassifier(settings=TINY).fit(*collages(60))
+    images, labels = collages(40, seed=1)
+    assert (
+        np.mean(model.familiarity([x for x, y in zip(images, labels, strict=True) if not y]) >= 0)
+        > 0.5
+    )
+    odd = [stripes(0, np.random.default_rng(0), period=16, noise=0)]
+    assert model.predict(odd).any() and not model.predict(odd, reject_unfamiliar=True).any()
+
+
+def test_a_large_set_keeps_a_bounded_part_of_itself_and_no_validation_image(monkeypatch):
+    monkeypatch.setattr("fisherkit.training.familiarity._MOST_REFERENCES", 12)
+    model = fk.ImageClassifier(settings=TINY).fit(*textures(8), validation=textures(4, seed=1))
+    rows = model.familiarity_.rows
+    assert np.bincount(rows % 3).tolist() == [4, 4, 4] and rows.max() < 24
+
+
+def test_a_model_that_cannot_tell_says_so():
+    images, labels = textures(1)
+    for model in (
+        fk.load(FOLDER / "linear-1.fisher"),
+        fk.ImageClassifier(settings=TINY).fit(images, labels),
+    ):
+        with pytest.raises(fk.InputError, match="Train it again"):
+            model.familiarity(images)
