@@ -28,6 +28,7 @@ inline void require(bool condition, const char* message) {
   if (!condition) throw std::invalid_argument(message);
 }
 
+void bind_anomaly(nb::module_& module);
 void bind_images(nb::module_& module);
 void bind_mixture(nb::module_& module);
 void bind_heads(nb::module_& module);

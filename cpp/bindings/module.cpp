@@ -12,6 +12,7 @@ DEFINE_MODULE(FISHERKIT_MODULE, module) {
   nanobind::set_leak_warnings(false);
   module.attr("source_digest") = FISHERKIT_SOURCE_DIGEST;
   module.def("supported_levels", &fisherkit::supported_levels);
+  fisherkit::bind_anomaly(module);
   fisherkit::bind_images(module);
   fisherkit::bind_mixture(module);
   fisherkit::bind_heads(module);

@@ -5,6 +5,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from fisherkit.anomaly.detector import AnomalyDetector
     from fisherkit.descriptors.stage import DenseDescriptors
     from fisherkit.encoding.bags import VLAD, BagOfWords, FisherVector
     from fisherkit.encoding.quantiser import ProductQuantiser
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 __all__ = [
     "MLP",
     "VLAD",
+    "AnomalyDetector",
     "BagOfWords",
     "CrossValidation",
     "DenseDescriptors",
@@ -49,6 +51,7 @@ __all__ = [
 
 # Imported on first use, so that `fisherkit --help` needs no NumPy.
 _MODULES = {
+    "AnomalyDetector": "anomaly.detector",
     "BagOfWords": "encoding.bags",
     "CrossValidation": "evaluation.cross_validation",
     "DenseDescriptors": "descriptors.stage",

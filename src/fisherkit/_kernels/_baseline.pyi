@@ -24,6 +24,23 @@ def colour_statistics(
     out: FloatArray,
     chosen: IntArray | None = None,
 ) -> None: ...
+def texture_length(bands: int) -> int: ...
+def cell_textures(planes: FloatArray, cell: int, brightness: float, out: FloatArray) -> None: ...
+def read_grids(
+    readings: list[tuple[FloatArray, FloatArray, FloatArray]], out: FloatArray
+) -> None: ...
+def score_grids(
+    readings: list[tuple[FloatArray, FloatArray, FloatArray]],
+    layers: list[FloatArray],
+    out: FloatArray,
+) -> None: ...
+def component_distances(
+    expected: FloatArray,
+    found: FloatArray,
+    routing: FloatArray,
+    whitening: FloatArray,
+    out: FloatArray,
+) -> None: ...
 
 class Mixture:
     def __init__(self, weights: FloatArray, means: FloatArray, variances: FloatArray) -> None: ...

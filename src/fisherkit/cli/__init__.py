@@ -23,6 +23,7 @@ _COMMANDS = (
     "evaluate",
     "cross_validate",
     "map",
+    "anomaly",
     "fit_encoder",
     "embed",
     "index",

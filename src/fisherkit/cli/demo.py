@@ -20,7 +20,7 @@ from fisherkit.cli.train import train
 from fisherkit.errors import InputError
 
 # Beside "classify", each has a function `demo(out, run, as_json)` in its group's package.
-_TASKS = ("classify", "map")
+_TASKS = ("classify", "map", "anomaly")
 _TILE = 96
 _STRIDES = {"train": 64, "test": 80}
 _TRAINING_SHARE = 0.6  # of a photo's width

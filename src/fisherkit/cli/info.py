@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import fisherkit as fk
+from fisherkit.cli.anomaly.options import summary_rows as anomaly_summary_rows
 from fisherkit.cli.commands import argument
 from fisherkit.cli.map.options import summary_rows as map_summary_rows
 from fisherkit.cli.options import Json
@@ -35,6 +36,9 @@ def info(
     elif record["kind"] == "pixel-classifier" and hasattr(loaded, "summary_"):
         record |= {"class_names": loaded.class_names_, **loaded.summary_}
         rows[2:] = map_summary_rows(loaded)
+    elif record["kind"] == "anomaly-detector" and hasattr(loaded, "summary_"):
+        record |= loaded.summary_
+        rows += anomaly_summary_rows(loaded)
     elif hasattr(loaded, "summary_"):
         record |= loaded.summary_
         rows += [(key.replace("_", " ").capitalize(), v) for key, v in loaded.summary_.items()]

@@ -12,6 +12,11 @@ _KINDS = {
     "encoder": ("an encoder", "fit-encoder", ("embed",)),
     "index": ("an index", "index", ("search", "duplicates")),
     "pixel-classifier": ("a model of class maps", "map train", ("map predict", "map evaluate")),
+    "anomaly-detector": (
+        "a defect detector",
+        "anomaly train",
+        ("anomaly predict", "anomaly evaluate"),
+    ),
 }
 
 

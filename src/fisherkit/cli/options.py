@@ -53,6 +53,14 @@ class RunOptions:
             "verbose": True,
         }
 
+    def uncached_params(self, models: str) -> dict[str, Any]:
+        """`params` for `models` that use neither a cache nor a GPU."""
+        if self.cache is not None or self.device not in (None, "cpu"):
+            raise InputError(
+                f"{models} use neither a cache nor a GPU. Leave out --cache and --device."
+            )
+        return {k: value for k, value in self.params().items() if k not in ("cache", "device")}
+
 
 @dataclass(frozen=True)
 class ImageOptions:

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Generator, Iterable
 from contextlib import AbstractContextManager
-from contextvars import copy_context
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 import numpy as np
@@ -17,7 +16,7 @@ from fisherkit.pipeline.blocks import Blocks
 from fisherkit.pipeline.embedding import Embedding
 from fisherkit.pipeline.extractor import ORIGINAL, Extractor, Views
 from fisherkit.pipeline.features import stream_features
-from fisherkit.runtime.context import Run, using
+from fisherkit.runtime.context import Run, in_own_context, using
 from fisherkit.runtime.progress import notices_about
 from fisherkit.storage.objects import load_object
 
@@ -116,7 +115,7 @@ class ImageModel(Estimator):
                 for batch in stream_features(extractor, samples, [*views], strict):
                     yield list(zip(batch.rows.tolist(), answer(batch.views), strict=True))
 
-        return _in_own_context(batches())
+        return in_own_context(batches())
 
     def _frozen_source(self, encoder: Any, layer: str) -> "ImageModel | None":
         """The model whose `layer` is to be used frozen, if any."""
@@ -170,16 +169,6 @@ class ImageModel(Estimator):
         tags.input_tags.two_d_array = False
         tags.input_tags.one_d_array = tags.input_tags.three_d_array = True
         return tags
-
-
-def _in_own_context(batches: Generator[list[Result]]) -> Generator[Result]:
-    """The batches' items. A generator would otherwise lend its run to the loop that reads it."""
-    context = copy_context()
-    try:
-        while batch := context.run(next, batches, None):
-            yield from batch
-    finally:
-        context.run(batches.close)
 
 
 def as_model(model: "ImageModel | str | os.PathLike[str]") -> ImageModel:

@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 
 from fisherkit.arrays import Array
+from fisherkit.heads.muon import Optimiser
 from fisherkit.maps.features import N_LEVELS, CellFeatures
 from fisherkit.maps.network import MapNetwork, spare_cells
-from fisherkit.maps.optimiser import Optimiser
 from fisherkit.maps.scores import confusion_of, mean_iou
 from fisherkit.maps.sheets import Sheet, hold_out
 from fisherkit.maps.views import Crop, Viewer, batch_of

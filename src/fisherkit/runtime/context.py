@@ -6,14 +6,14 @@ import os
 import re
 import tempfile
 import threading
-from collections.abc import Hashable, Iterator
+from collections.abc import Generator, Hashable, Iterator
 from contextlib import ExitStack, contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field, replace
 from functools import cache as memoized
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from fisherkit.errors import InputError
 from fisherkit.limits import LARGEST_COUNT, LARGEST_SIZE
@@ -23,6 +23,8 @@ from fisherkit.runtime.machine import usable_cpus, usable_memory
 from fisherkit.runtime.scheduler import connect
 from fisherkit.runtime.scratch import temporary_folder
 from fisherkit.storage.atomic import check_writable, make_folder
+
+Result = TypeVar("Result")
 
 _DEFAULT_MEMORY_SHARE = 0.7
 
@@ -89,6 +91,16 @@ def using(
         stack.callback(_run.reset, _run.set(run))
         stack.enter_context(single_threaded_blas)
         yield run
+
+
+def in_own_context(batches: Generator[list[Result]]) -> Generator[Result]:
+    """The batches' items. A generator would otherwise lend its run to the loop that reads it."""
+    context = copy_context()
+    try:
+        while batch := context.run(next, batches, None):
+            yield from batch
+    finally:
+        context.run(batches.close)
 
 
 def scratch_folder() -> Path:

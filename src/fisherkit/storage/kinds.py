@@ -5,6 +5,12 @@ classes are ever built on loading, and each is imported when first needed.
 """
 
 KINDS: dict[str, str] = {
+    "anomaly-detector": "fisherkit.anomaly.detector:AnomalyDetector",
+    "anomaly-inspector": "fisherkit.anomaly.inspector:Inspector",
+    "anomaly-mixture": "fisherkit.anomaly.mixture:TextureMixture",
+    "anomaly-scale": "fisherkit.anomaly.scale:ScoreScale",
+    "anomaly-scanner": "fisherkit.anomaly.scanning:Scanner",
+    "anomaly-scorer": "fisherkit.anomaly.scorer:CellScorer",
     "backbone": "fisherkit.pipeline.backbones:Backbone",
     "bag-of-words": "fisherkit.encoding.bags:BagOfWords",
     "branch": "fisherkit.pipeline.branch:Branch",

@@ -5,11 +5,11 @@ from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from fisherkit.cli.demo_files import write_pictures
 from fisherkit.cli.map.evaluate import evaluate
 from fisherkit.cli.map.predict import predict
 from fisherkit.cli.map.train import train
 from fisherkit.cli.options import RunOptions
-from fisherkit.errors import InputError
 
 if TYPE_CHECKING:
     from fisherkit.arrays import Array
@@ -37,35 +37,13 @@ def demo(out: Path, run: RunOptions, as_json: bool) -> None:
 
 def write_scenes(folder: Path) -> list[Path]:
     """A scene and a few spots of labels on it; another, and all its labels."""
-    import numpy as np
-    from PIL import Image
-
-    from fisherkit.storage.atomic import atomic_output, make_folder
-
-    make_folder(folder)
     pictures = {}
     for half, name in enumerate(_SCENES):
         pixels, classes, depths = _patchwork(half)
         pictures[folder / f"{name}.png"] = pixels
         pictures[folder / f"{name}-labels.png"] = classes * (half or depths < _SPOT_RADIUS)
-    for path, pixels in pictures.items():
-        if path.exists() and not _holds(path, pixels):
-            raise InputError(f"{path} is not the demo's own. Give --out a new folder.")
-    for path, pixels in pictures.items():
-        with atomic_output(path) as temporary:
-            Image.fromarray(pixels.astype(np.uint8)).save(temporary, "PNG", compress_level=1)
+    write_pictures(pictures)
     return list(pictures)
-
-
-def _holds(path: Path, pixels: "Array") -> bool:
-    import numpy as np
-    from PIL import Image
-
-    try:
-        with Image.open(path) as image:
-            return np.array_equal(np.asarray(image), pixels)
-    except OSError:
-        return False
 
 
 def _patchwork(half: int) -> "tuple[Array, Array, Array]":

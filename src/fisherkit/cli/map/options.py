@@ -8,7 +8,6 @@ import fisherkit as fk
 from fisherkit.cli.commands import argument, option
 from fisherkit.cli.kinds import open_fitted
 from fisherkit.cli.options import RunOptions
-from fisherkit.errors import InputError
 
 MapModel = Annotated[Path, argument("MODEL", "A file written by map train.")]
 Images = Annotated[Path, argument("IMAGES", "A raster, or a folder of them.")]
@@ -26,11 +25,7 @@ Level = Annotated[
 
 def run_params(run: RunOptions) -> dict[str, Any]:
     """The arguments of a `PixelClassifier` that concern one run."""
-    if run.cache is not None or run.device not in (None, "cpu"):
-        raise InputError(
-            "Class maps use neither a cache nor a GPU. Leave out --cache and --device."
-        )
-    return {name: run.params()[name] for name in fk.PixelClassifier.run_params}
+    return run.uncached_params("Class maps")
 
 
 def open_model(path: Path, run: RunOptions, **given: Any) -> "fk.PixelClassifier":

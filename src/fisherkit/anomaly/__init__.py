@@ -1,0 +1,1 @@
+"""Finding defects, having seen only good parts."""

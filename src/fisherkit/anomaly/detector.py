@@ -1,0 +1,171 @@
+"""The estimator that finds defects."""
+
+import logging
+import math
+from collections.abc import Generator, Iterable
+from contextlib import AbstractContextManager
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+
+from fisherkit.anomaly.findings import Finding
+from fisherkit.arguments import check_count, generator_of
+from fisherkit.arrays import FloatArray, IntArray
+from fisherkit.base import Estimator
+from fisherkit.errors import InputError
+from fisherkit.images.samples import as_samples
+from fisherkit.runtime.context import Run, in_own_context, using
+from fisherkit.runtime.progress import notices_about
+
+_LOWEST_RATE, _HIGHEST_RATE = 1e-6, 0.5
+_MOST_RAISE = 1.0  # a tenth of the false alarms: a few defects say little of fainter ones
+
+
+class AnomalyDetector(Estimator):
+    """Finds and locates defects, having seen only good parts.
+
+    An image is a path, a PIL image or an array (height, width[, bands]). As for scikit-learn's
+    outlier detectors, `predict` gives 1 for a good one and −1 for a defective one.
+
+    Args:
+        false_alarms: The share of good parts that may be flagged.
+        max_pixels: Halve the images until a usual one has no more pixels. None keeps their size.
+        strict: Whether `fit` refuses an unreadable image. Otherwise it is named and left out.
+        random_state: One seed gives one model. None is 0.
+
+    The other arguments are those of `ImageClassifier`.
+
+    Attributes:
+        threshold_: The `Finding.score` above which an image is defective.
+        offset_: Its negative, so that `decision_function` is `score_samples` − `offset_`.
+        summary_: What training did, with the good images that score highest under "oddest".
+    """
+
+    run_params = ("n_jobs", "memory", "client", "verbose")
+
+    def __init__(
+        self,
+        *,
+        false_alarms: float = 0.02,
+        max_pixels: int | None = None,
+        strict: bool = False,
+        random_state: int | None = None,
+        n_jobs: int | None = None,
+        memory: int | str | None = None,
+        client: Any = None,
+        verbose: bool = False,
+    ) -> None:
+        self.false_alarms = false_alarms
+        self.max_pixels = max_pixels
+        self.strict = strict
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.memory = memory
+        self.client = client
+        self.verbose = verbose
+
+    def fit(
+        self,
+        X: Iterable[Any],
+        y: object = None,
+        *,
+        masks: Any = None,
+        defects: Iterable[Any] | None = None,
+    ) -> Self:
+        """Learn from good images. `y` is ignored.
+
+        Args:
+            masks: For each image, one that is not zero where it is to be inspected, or None.
+            defects: A few defective images. If they all score well above the threshold, it rises.
+        """
+        from fisherkit.anomaly.fitting import fit_inspector
+
+        rate: Any = self.false_alarms
+        if not isinstance(rate, Real) or not _LOWEST_RATE <= float(rate) <= _HIGHEST_RATE:
+            raise InputError(
+                f"false_alarms must be a share from {_LOWEST_RATE:g} to {_HIGHEST_RATE:g}, such "
+                f"as 0.02 for 2%, not {rate!r}."
+            )
+        if self.max_pixels is not None:
+            check_count("max_pixels", self.max_pixels, least=0)
+        rng = generator_of(0 if self.random_state is None else self.random_state)
+        good, bad = as_samples(X, masks), as_samples([] if defects is None else defects)
+        threshold = -math.log10(rate)
+        with self._using_own_options():
+            inspector, summary = fit_inspector(good, float(rate), self.max_pixels, self.strict, rng)
+            if bad:
+                scores = [each.score for each in inspector.findings(bad, math.inf, self.strict)]
+                threshold = _threshold_beside(scores, threshold)
+                summary["n_defects"] = len(scores)
+                summary["n_defects_found"] = sum(score > threshold for score in scores)
+        self.inspector_, self.threshold_ = inspector, threshold
+        summary |= {"false_alarms": float(rate), "threshold": threshold}
+        self.summary_ = summary
+        return self
+
+    def inspect(
+        self, X: Iterable[Any], *, masks: Any = None, strict: bool = True
+    ) -> Generator[Finding]:
+        """Each image's score, boxes and map, one by one, in bounded memory.
+
+        An unreadable image is refused, or without `strict` named and left out.
+        """
+        self._check_fitted()
+        samples = as_samples(X, masks)
+
+        def batches() -> Generator[list[Finding]]:
+            with self._using_own_options(), notices_about(self):
+                for finding in self.inspector_.findings(samples, self.threshold_, strict):
+                    yield [finding]
+
+        return in_own_context(batches())
+
+    def score_samples(self, X: Iterable[Any], *, masks: Any = None) -> FloatArray:
+        """(n,) the negative of each `Finding.score`: the lower, the more abnormal."""
+        return -np.array([each.score for each in self.inspect(X, masks=masks)], np.float64)
+
+    def decision_function(self, X: Iterable[Any], *, masks: Any = None) -> FloatArray:
+        """(n,) negative for defective images."""
+        return self.score_samples(X, masks=masks) - self.offset_
+
+    def predict(self, X: Iterable[Any], *, masks: Any = None) -> IntArray:
+        """(n,) 1 for a good image, and −1 for a defective one."""
+        return np.where(self.decision_function(X, masks=masks) < 0, -1, 1)
+
+    def fit_predict(self, X: Iterable[Any], y: object = None, *, masks: Any = None) -> IntArray:
+        """`fit` on images that are mostly good, then `predict` them."""
+        samples = as_samples(X, masks)
+        return self.fit(samples).predict(samples)
+
+    @property
+    def offset_(self) -> float:
+        return -self.threshold_
+
+    def _using_own_options(self) -> AbstractContextManager[Run]:
+        progress = self.verbose or None
+        return using(jobs=self.n_jobs, memory=self.memory, client=self.client, progress=progress)
+
+    def __sklearn_clone__(self) -> Self:
+        return self._clone_sharing_arguments()
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.estimator_type = "outlier_detector"
+        tags.input_tags.two_d_array = False
+        tags.input_tags.one_d_array = tags.input_tags.three_d_array = True
+        return tags
+
+
+def _threshold_beside(defects: list[float], least: float) -> float:
+    """Towards the middle between `least` and the faintest of the defects that it catches."""
+    if missed := [score for score in defects if score <= least]:
+        logging.getLogger("fisherkit").warning(
+            "%d of the %d defects score under the threshold. To catch them all, about %s of good "
+            "parts would be flagged.",
+            len(missed),
+            len(defects),
+            f"{10 ** -min(missed):.0%}",
+        )
+        return least
+    return min((least + min(defects)) / 2, least + _MOST_RAISE)

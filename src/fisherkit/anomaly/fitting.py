@@ -1,0 +1,139 @@
+"""From good images to an `Inspector`: some teach it, and the others set its scale."""
+
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fisherkit.anomaly.inspector import Inspector, raw_scores
+from fisherkit.anomaly.scale import ScoreScale, look_defective
+from fisherkit.anomaly.scanning import COARSEST_CELL, Scanner
+from fisherkit.anomaly.scorer import CellScorer
+from fisherkit.anomaly.training import train_scorer
+from fisherkit.arrays import FloatArray
+from fisherkit.datasets.folders import some_of
+from fisherkit.errors import InputError, UnreadableSampleError
+from fisherkit.images.preparer import ImagePreparer
+from fisherkit.images.samples import Sample
+from fisherkit.images.window_reader import WindowReader
+from fisherkit.images.windows import Size
+from fisherkit.pipeline.skipping import Skipped
+from fisherkit.pipeline.tiles import open_raster
+
+logger = logging.getLogger("fisherkit")
+
+_FEWEST_IMAGES = 3
+_MOST_TEACHERS = 256
+_GLIMPSED_IMAGES = 16
+_ODDEST_NAMED = 5
+
+
+def fit_inspector(
+    samples: Sequence[Sample],
+    false_alarms: float,
+    max_pixels: int | None,
+    strict: bool,
+    rng: np.random.Generator,
+) -> tuple[Inspector, dict[str, Any]]:
+    """With a summary of what was done."""
+    _check_enough(len(samples))
+    scanner, skipped = Scanner(_preparer_for(samples)), Skipped(strict)
+    jobs = [(sample, None) for sample in samples]
+    sizes = dict(scanner.each_image(partial(_checked_size, scanner), jobs, "Reading", skipped))
+    skipped.report(len(samples))
+    _check_enough(n := len(sizes))
+    samples = [samples[place] for place in sizes]
+    height, width = np.median([*sizes.values()], axis=0).astype(int).tolist()
+    scanner = replace(scanner, halvings=_halvings((height, width), max_pixels))
+    scanner.tell_of_shrinking()
+
+    n_needed = math.ceil(1 / false_alarms - 1 - 1e-9)
+    is_held = rng.permutation(n) < max(min(n_needed, n // 3), n // 4, n - _MOST_TEACHERS, 1)
+    teachers = [samples[row] for row in np.flatnonzero(~is_held)]
+    scorer = train_scorer(scanner, teachers, scanner.working_size((height, width)), rng)
+
+    jobs = [(sample, None) for sample in samples]
+    found = scanner.each_image(partial(_peak, scanner, scorer), jobs, "Scoring", Skipped(True))
+    peaks = np.array([peak for _, peak in found])
+    # Images that taught the scorer score a little lower, so they cannot tell what is odd in others.
+    is_odd = look_defective(peaks)
+    is_odd[is_held] = look_defective(peaks[is_held])
+    scale = ScoreScale.fit(peaks[is_held & ~is_odd])
+    if is_odd.any():
+        logger.warning(
+            "These look defective, and do not count towards the threshold: %s. Remove those "
+            "that are, and train again. If they are good, add more like them.",
+            some_of([samples[row].name for row in np.argsort(-peaks) if is_odd[row]]),
+        )
+    if is_held.sum() < n_needed:
+        logger.warning(
+            "%d good images are too few to be sure of %s false alarms: that takes %d. Those "
+            "held out vouch for %s, and the threshold is extrapolated from there.",
+            n,
+            f"{100 * false_alarms:g}%",
+            n_needed + min(2 * n_needed, _MOST_TEACHERS),
+            f"{1 / (len(scale.peaks) + 1):.1%}",
+        )
+    areas = [math.prod(size) for size in sizes.values()]
+    summary = {
+        "n_images": n,
+        "n_skipped": skipped.count,
+        "n_held_out": int(is_held.sum()),
+        "enough_images": bool(is_held.sum() >= n_needed),
+        "shrunk_by": 2**scanner.halvings,
+        "oddest": _oddest(samples, scale.scores(peaks), max(_ODDEST_NAMED, int(is_odd.sum()))),
+    }
+    is_masked = all(sample.mask is not None for sample in samples)
+    return Inspector(scanner, scorer, scale, (min(areas), max(areas)), is_masked), summary
+
+
+def _check_enough(n_images: int) -> None:
+    if n_images < _FEWEST_IMAGES:
+        raise InputError(
+            f"A detector needs at least {_FEWEST_IMAGES} readable good images, not {n_images}. "
+            "Ten work, and 150 give a sure threshold."
+        )
+
+
+def _preparer_for(samples: Sequence[Sample]) -> ImagePreparer:
+    glimpses, errors = [], []
+    for row in np.random.default_rng(0).permutation(len(samples)):
+        try:
+            glimpses.append(open_raster(samples[row]).glimpse())
+        except UnreadableSampleError as error:  # reported by the pass that reads them all
+            errors.append(error)
+        if len(glimpses) == _GLIMPSED_IMAGES:
+            break
+    if not glimpses:
+        raise InputError(f"None of the {len(samples)} images can be read. {errors[0]}")
+    return ImagePreparer(None).fit_glimpses(glimpses)
+
+
+def _halvings(size: Size, max_pixels: int | None) -> int:
+    halvings = 0
+    while max_pixels and math.prod(size) > max_pixels * 4**halvings:
+        halvings += 1
+    if halvings and min(size) >> halvings < COARSEST_CELL:
+        raise InputError(
+            f"max_pixels is {max_pixels}, which would shrink the images to under "
+            f"{COARSEST_CELL} pixels a side. Give more, or 0 to keep their size."
+        )
+    return halvings
+
+
+def _checked_size(scanner: Scanner, reader: WindowReader, _: None) -> Size:
+    list(scanner.pieces(reader, lambda piece: None))
+    return reader.size
+
+
+def _peak(scanner: Scanner, scorer: CellScorer, reader: WindowReader, _: None) -> float:
+    return float(raw_scores(scanner, scorer, reader).max())
+
+
+def _oddest(samples: Sequence[Sample], scores: FloatArray, count: int) -> list[dict[str, Any]]:
+    rows = np.argsort(-scores, kind="stable")[:count]
+    return [{"path": samples[row].name, "score": float(scores[row])} for row in rows]

@@ -1,0 +1,61 @@
+"""Scores that mean the same in every model: a good part scores above s once in 10ˢ times."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fisherkit.arrays import BoolArray, FloatArray
+
+# The tail's slope starts from this many raw units, with the weight of so many images.
+_USUAL_SPREAD, _PRIOR_IMAGES = 1.5, 3
+_ODD_SHARE, _ODD_CHANCE = 0.1, 0.002
+
+
+@dataclass(frozen=True, eq=False)
+class ScoreScale:
+    """From the raw `peaks` (n,) of held-out good images, rising.
+
+    Another good image beats the k-th highest with a chance of k / (n + 1), whatever their
+    distribution. Above the highest, the chance falls by e for each `spread`.
+    """
+
+    peaks: FloatArray
+    spread: float
+
+    @classmethod
+    def fit(cls, peaks: ArrayLike) -> "ScoreScale":
+        rising = np.sort(np.asarray(peaks, np.float64))
+        excess = rising[len(rising) // 2 :] - np.median(rising)
+        spread = (excess.sum() + _PRIOR_IMAGES * _USUAL_SPREAD) / (len(excess) + _PRIOR_IMAGES)
+        return cls(rising, float(spread))
+
+    def scores(self, raw: ArrayLike) -> FloatArray:
+        """Float32, in the same order as `raw`, and 0 for −∞."""
+        raw = np.asarray(raw)
+        scores = np.interp(raw, self.peaks, self._knots)
+        scores += np.maximum(raw - self.peaks[-1], 0) / (self.spread * math.log(10))
+        scores /= 1 + np.maximum(self.peaks[0] - raw, 0) / self.spread
+        return scores.astype(np.float32)
+
+    def raw_of(self, score: float) -> float:
+        """The inverse of `scores`, from the lowest peak upwards."""
+        beyond = max(0, score - self._knots[-1]) * self.spread * math.log(10)
+        return float(np.interp(score, self._knots, self.peaks) + beyond)
+
+    @property
+    def _knots(self) -> FloatArray:
+        return np.log10((len(self.peaks) + 1) / np.arange(len(self.peaks), 0, -1))
+
+
+def look_defective(peaks: FloatArray) -> BoolArray:
+    """Which raw `peaks` lie so far above the rest that the images are hardly good ones.
+
+    They are a tenth at most. The tail is judged by quantiles, which they cannot move.
+    """
+    middle, high = np.quantile(peaks, [0.5, 1 - _ODD_SHARE], method="lower")
+    n = len(peaks) / 4
+    spread = (high - middle) / math.log(0.5 / _ODD_SHARE)
+    spread = (n * spread + _PRIOR_IMAGES * _USUAL_SPREAD) / (n + _PRIOR_IMAGES)
+    return np.asarray(peaks > high + spread * math.log(_ODD_SHARE / _ODD_CHANCE))

@@ -1,0 +1,240 @@
+"""Going over images piece by piece, each piece with the brightness of its whole image."""
+
+import math
+from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fisherkit.arrays import BoolArray, FloatArray
+from fisherkit.errors import UnreadableSampleError
+from fisherkit.images.masks import read_mask, resize_mask
+from fisherkit.images.preparer import ImagePreparer
+from fisherkit.images.rasters import Raster
+from fisherkit.images.samples import Picture, Sample
+from fisherkit.images.window_reader import WindowReader
+from fisherkit.images.windows import Size, Window, whole
+from fisherkit.pipeline.cells import halved
+from fisherkit.pipeline.skipping import Skipped
+from fisherkit.pipeline.tiles import Tiling, open_raster
+from fisherkit.runtime.context import current, using
+from fisherkit.runtime.executors import distribute
+from fisherkit.runtime.machine import resident_memory
+from fisherkit.runtime.progress import notice_once, track
+
+Result = TypeVar("Result")
+
+CELL = 4  # pixels: each such square gets a score
+COARSEST_CELL = 32
+_MARGIN = 160  # the furthest that a score looks, in whole coarsest cells
+_LEAST_BRIGHTNESS = 0.002
+_BYTES_PER_PIXEL, _BYTES_PER_VALUE = 40, 16
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """A tile of an image with its margin. Everything is in pixels of the working size.
+
+    Attributes:
+        planes: (bands, H, W), in whole coarsest cells.
+        usable: (H, W), the share of each pixel that has data inside the mask; None if all do.
+        around: What the planes show.
+        window: The tile itself.
+        size: The image's.
+        brightness: The image's mean.
+    """
+
+    planes: FloatArray
+    usable: FloatArray | None
+    around: Window
+    window: Window
+    size: Size
+    brightness: float
+
+    def centres(self, cell: int, window: Window | None = None) -> tuple[FloatArray, FloatArray]:
+        """Where the rows and the columns of cells lie in the image: by default, all of them."""
+        top, left, bottom, right = (window or self.around).snapped(cell)
+        return (
+            np.arange(top, bottom, cell, dtype=np.float32) + cell / 2,
+            np.arange(left, right, cell, dtype=np.float32) + cell / 2,
+        )
+
+    def own(self, cell: int) -> tuple[slice, slice]:
+        """The tile's cells, among those of the planes."""
+        y, x = self.window.snapped(cell).within(self.around)
+        return slice(y.start // cell, y.stop // cell), slice(x.start // cell, x.stop // cell)
+
+    def cropped(self, around: Window) -> "Piece":
+        """The part that shows `around`, which is in whole coarsest cells."""
+        rows, columns = around.within(self.around)
+        usable = None if self.usable is None else self.usable[rows, columns]
+        planes, window = self.planes[:, rows, columns], self.window.overlap(around)
+        return replace(self, planes=planes, usable=usable, around=around, window=window)
+
+    def places(self, cell: int) -> tuple[FloatArray, FloatArray]:
+        """Where the scored cells of the planes lie among cells of another side."""
+        down, across = (
+            np.arange(CELL / 2, side, CELL, dtype=np.float32) for side in self.around.size
+        )
+        return down / cell - 0.5, across / cell - 0.5
+
+    def usable_share(self, cell: int) -> FloatArray:
+        """(rows, columns): that of each cell of the planes."""
+        if self.usable is None:
+            return np.ones([side // cell for side in self.around.size], np.float32)
+        return cell_means(self.usable, cell)
+
+
+def cell_means(values: FloatArray, cell: int) -> FloatArray:
+    """(H, W) to (H / cell, W / cell)."""
+    rows = values.reshape(-1, cell, values.shape[1]).sum(axis=1)
+    return rows.reshape(len(rows), -1, cell) @ np.full(cell, cell**-2, np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class Scanner:
+    """Reads images, halved `halvings` times, in tiles of `side` pixels, which change no result."""
+
+    preparer: ImagePreparer
+    halvings: int = 0
+    side: int = 1280
+
+    def working_size(self, size: Size) -> Size:
+        return math.ceil(size[0] / 2**self.halvings), math.ceil(size[1] / 2**self.halvings)
+
+    def tell_of_shrinking(self) -> None:
+        if self.halvings:
+            notice_once(
+                f"Images are shrunk to 1/{2**self.halvings} of their width and height. To keep "
+                "the smallest defects, train without max_pixels (--max-pixels)."
+            )
+
+    def pieces(
+        self, reader: WindowReader, function: Callable[[Piece], Result]
+    ) -> Iterator[tuple[Window, Result]]:
+        """Each tile's window at the working size, with `function` of it."""
+        factor = 2**self.halvings
+        step = COARSEST_CELL * factor
+        limits = whole(reader.size).snapped(step)
+        tiling = _InnerTiling(self.side * factor, _MARGIN * factor, step, limits)
+        tiles = tiling.tiles(reader)
+        n_pixels = max(math.prod(tiling.surroundings(each.window).size) for each in tiles)
+
+        def results(of: Tiling, task: Callable[..., Any], shared: Any) -> Iterator[Any]:
+            asked = (
+                each._replace(request=(each.window, of.surroundings(each.window))) for each in tiles
+            )
+            for _, result in of.map(task, shared, self.preparer, asked, self.bytes_for(n_pixels)):
+                if isinstance(result, UnreadableSampleError):
+                    raise result
+                yield result
+
+        totals = None
+        if len(tiles) > 1:
+            totals = np.sum(list(results(replace(tiling, margin=0), _grey_totals, None)), axis=0)
+        return results(tiling, self._on_piece, (function, reader.name, reader.size, totals))
+
+    def each_image(
+        self,
+        function: Callable[[WindowReader, Any], Result],
+        jobs: Sequence[tuple[Sample, Any]],
+        description: str,
+        skipped: Skipped,
+    ) -> Generator[tuple[int, Result]]:
+        """The place of each readable sample in `jobs`, with `function(its reader, its request)`."""
+        run = current()
+        each = 2 * self.bytes_for(((self.side + 2 * _MARGIN) << self.halvings) ** 2)
+        with using(jobs=min(run.jobs, max(1, (run.memory - resident_memory()) // each))):
+            results = distribute(_on_image, function, jobs)
+        with track(description, len(jobs)) as advance:
+            for place, (result, notes) in enumerate(results):
+                advance()
+                for note in notes:
+                    notice_once(note)
+                if isinstance(result, UnreadableSampleError):
+                    skipped.add({place: result})
+                else:
+                    yield place, result
+
+    def bytes_for(self, n_pixels: int) -> int:
+        """The memory of working on so many pixels of a file."""
+        working = _BYTES_PER_PIXEL // 4**self.halvings
+        return n_pixels * (working + _BYTES_PER_VALUE * self.preparer.n_bands_)
+
+    def _on_piece(self, job: Any, picture: Picture, request: tuple[Window, Window]) -> Any:
+        function, name, size, totals = job
+        total, count = _grey_totals(None, picture, request) if totals is None else totals
+        if not count:
+            raise UnreadableSampleError(
+                f"Cannot use {name}: no pixel holds data, or none inside its mask. "
+                "A mask is white where the image is to be used."
+            )
+        planes = np.ascontiguousarray(picture.pixels.transpose(2, 0, 1))
+        usable = None if picture.mask is None else picture.mask.astype(np.float32)
+        for _ in range(self.halvings):
+            planes, usable = halved(planes), None if usable is None else cell_means(usable, 2)
+        window, around = (Window(*(-(-at >> self.halvings) for at in each)) for each in request)
+        brightness = max(float(total / count), _LEAST_BRIGHTNESS)
+        piece = Piece(planes, usable, around, window, self.working_size(size), brightness)
+        return window, function(piece)
+
+
+def open_part(sample: Sample) -> WindowReader:
+    """A reader of the sample, to which whatever lies outside its mask is a gap."""
+    reader = open_raster(sample)
+    if sample.mask is None:
+        return reader
+    mask = read_mask(sample.mask, sample.mask_name, reader.size)
+    return _MaskedReader(reader, resize_mask(mask, *reader.size))
+
+
+@dataclass(frozen=True)
+class _InnerTiling(Tiling):
+    """No margin beyond the image, where it would take most of a small image's time."""
+
+    limits: Window
+
+    def surroundings(self, window: Window) -> Window:
+        return super().surroundings(window).overlap(self.limits)
+
+
+class _MaskedReader(WindowReader):
+    def __init__(self, reader: WindowReader, mask: BoolArray) -> None:
+        self._reader, self._mask = reader, mask[..., None]
+        self.name, self.path, self.georeference = reader.name, reader.path, reader.georeference
+        self.size = self.full_size = reader.size
+
+    def read(self, window: Window) -> Raster:
+        return self.promise(window)()
+
+    def promise(self, window: Window) -> Callable[[], Raster]:
+        return partial(_masked, self._reader.promise(window), self._mask[window.slices])
+
+    def reserve(self, n_rows: int, most_bytes: int) -> None:
+        self._reader.reserve(n_rows, most_bytes)
+
+
+def _masked(read: Callable[[], Raster], mask: BoolArray) -> Raster:
+    raster = read()
+    return replace(raster, known=mask if raster.known is None else mask & raster.known)
+
+
+def _grey_totals(_: None, picture: Picture, request: tuple[Window, Window]) -> tuple[float, int]:
+    """The sum of the usable values of a tile, and their number."""
+    window, around = request
+    rows, columns = window.within(around)
+    values = picture.pixels.transpose(2, 0, 1)[:, rows, columns]
+    if picture.mask is not None:
+        values = values[:, picture.mask[rows, columns]]
+    return float(values.sum(axis=-1).sum(dtype=np.float64)), values.size
+
+
+def _on_image(function: Callable[..., Any], job: tuple[Sample, Any]) -> tuple[Any, list[str]]:
+    sample, request = job
+    try:
+        result = function(open_part(sample), request)
+    except UnreadableSampleError as error:
+        result = error
+    return result, list(current().notices)

@@ -1,0 +1,82 @@
+"""From a piece of an image to a raw score for each of its cells."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fisherkit._kernels import native
+from fisherkit.anomaly.layout import expected
+from fisherkit.anomaly.mixture import TextureMixture
+from fisherkit.anomaly.scanning import CELL, Piece
+from fisherkit.anomaly.textures import CELLS, Reading, pooled, read, smoothed, textures
+from fisherkit.arrays import FloatArray
+
+
+class Evidence(NamedTuple):
+    """What the head reads, and the mixtures' mean log distance (rows, columns)."""
+
+    readings: list[Reading]
+    strangeness: FloatArray
+
+
+@dataclass(frozen=True, eq=False)
+class CellScorer:
+    """A head's logit that a cell is defective, plus the mixtures' log distance.
+
+    The head knows the made-up defects; the distance answers to whatever else is new.
+
+    Attributes:
+        layout: For each level, the mean texture at each place.
+        mixtures: One for each level but the coarsest, which has too few cells.
+        head: Layers (inputs + 1, outputs), with ReLU between them.
+        distance_weight: Of the mean log distance, beside the logit.
+        least_distance: Added before the logarithm.
+        window: The side in pixels over which fine textures, and scores, are also pooled.
+        window_share: That of the pooled scores in the result.
+        rim: How many pixels from the image's edge the head can tell that it is near.
+    """
+
+    layout: list[FloatArray]
+    mixtures: list[TextureMixture]
+    head: list[FloatArray]
+    distance_weight: float = 3.0
+    least_distance: float = 0.1
+    window: int = 16
+    window_share: float = 0.5
+    rim: float = 12.0
+
+    def evidence(self, piece: Piece) -> Evidence:
+        """For every cell of the piece's planes."""
+        readings, distances = list[Reading](), list[Reading]()
+        for level, (found, cell) in enumerate(zip(textures(piece), CELLS, strict=True)):
+            places = piece.places(cell)
+            usual = read([expected(self.layout[level], piece, piece.centres(cell))])
+            if piece.usable is not None:  # a gap is to look as it should
+                found = usual + smoothed(piece.usable_share(cell))[..., None] ** 2 * (found - usual)
+            readings.append((found, *places))
+            if cell < self.window:
+                readings.append((pooled(found, self.window // cell), *piece.places(self.window)))
+            if level < len(self.mixtures):
+                near = np.log(self.mixtures[level].distances(usual, found) + self.least_distance)
+                distances.append((near[..., None], *places))
+                readings += [distances[-1], (smoothed(smoothed(near))[..., None], *places)]
+        y, x = (
+            np.exp(-(np.minimum(at, side - at) / self.rim).clip(0, 20))
+            for at, side in zip(piece.centres(CELL), piece.size, strict=True)
+        )
+        readings += [(rim, *piece.places(CELL)) for rim in (y[:, None, None], x[None, :, None])]
+        shares = np.full(len(distances), 1 / len(distances), np.float32)
+        return Evidence(readings, np.einsum("yxn,n->yx", read(distances), shares))
+
+    def scores(self, piece: Piece) -> FloatArray:
+        """(rows, columns) for the tile's own cells; −∞ for those wholly outside the mask."""
+        readings, strangeness = self.evidence(piece)
+        logits = np.empty(strangeness.shape, np.float32)
+        native.score_grids(readings, self.head, logits)
+        scores = smoothed(logits + self.distance_weight * strangeness)
+        wide = pooled(scores[..., None], self.window // CELL)
+        scores += self.window_share * (read([(wide, *piece.places(self.window))])[..., 0] - scores)
+        if piece.usable is not None:
+            scores[piece.usable_share(CELL) == 0] = -np.inf
+        return scores[piece.own(CELL)]

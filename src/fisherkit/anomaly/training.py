@@ -1,0 +1,100 @@
+"""Learning a `CellScorer` from good images, in two passes over them."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fisherkit.anomaly.examples import Draw, examples
+from fisherkit.anomaly.head import fit_head
+from fisherkit.anomaly.layout import added, layout_of, layout_places, layout_sizes, place_sums
+from fisherkit.anomaly.mixture import TextureMixture
+from fisherkit.anomaly.scanning import Piece, Scanner
+from fisherkit.anomaly.scorer import CellScorer
+from fisherkit.anomaly.textures import CELLS, read, textures
+from fisherkit.arrays import FloatArray
+from fisherkit.errors import InputError
+from fisherkit.images.samples import Sample
+from fisherkit.images.window_reader import WindowReader
+from fisherkit.images.windows import Size
+from fisherkit.pipeline.skipping import Skipped
+from fisherkit.runtime.budget import require_memory
+from fisherkit.runtime.executors import thread_map
+from fisherkit.runtime.progress import muted
+
+_MIXTURE_CELLS = 30_000
+_BYTES_PER_TEXTURE = 12 << 20  # the examples, twice, and each image's layout
+
+
+def train_scorer(
+    scanner: Scanner, samples: Sequence[Sample], size: Size, rng: np.random.Generator
+) -> CellScorer:
+    """From readable `samples`, whose usual working size is `size`."""
+    n = len(samples)
+    require_memory(_BYTES_PER_TEXTURE * (13 + scanner.preparer.n_bands_), "training")
+
+    def gather(task: Callable[..., Any], owns: Sequence[Any], title: str) -> list[Any]:
+        seeds = rng.integers(2**63, size=n).tolist()
+        jobs = list(zip(samples, zip(owns, seeds, strict=True), strict=True))
+        function = partial(_on_image, scanner, task, n)
+        return [each for _, each in scanner.each_image(function, jobs, title, Skipped(strict=True))]
+
+    surveys = gather(_survey, [layout_sizes(size)] * n, "Describing good images")
+    own_sums = [added(sums for sums, _ in pieces) for pieces in surveys]
+    sums = added(own_sums)
+    pairs: list[list[FloatArray]] = [[] for _ in CELLS[:-1]]
+    for pieces, own in zip(surveys, own_sums, strict=True):
+        layout = layout_of(sums, without=own)
+        for _, drawn in pieces:
+            for level, (found, is_usable, (down, across)) in enumerate(drawn):
+                usual = read([(layout[level], down, across)])
+                pairs[level].append(np.concatenate([usual, found], axis=2)[is_usable])
+    with muted():
+        shuffled = [rng.permutation(np.concatenate(each)) for each in pairs]
+        fit = partial(TextureMixture.fit, seed=int(rng.integers(2**31)))
+        scorer = CellScorer(layout_of(sums), list(thread_map(fit, shuffled)), [])
+    del surveys, pairs, shuffled
+
+    found = gather(partial(_examples, scorer, sums), own_sums, "Making up defects")
+    good, bad = ([x for pieces in found for each in pieces for x in each[side]] for side in (0, 1))
+    if not any(map(len, bad)) or not any(map(len, good)):
+        raise InputError("The images, or their masks, leave too little to learn from.")
+    return replace(scorer, head=fit_head(np.concatenate(good), np.concatenate(bad), rng))
+
+
+def _on_image(
+    scanner: Scanner,
+    task: Callable[[Piece, Draw, Any], Any],
+    n_images: int,
+    reader: WindowReader,
+    request: tuple[Any, int],
+) -> list[Any]:
+    own, seed = request
+
+    def on_piece(piece: Piece) -> Any:
+        share = math.prod(piece.window.size) / math.prod(piece.size) / n_images
+        return task(piece, Draw(share, np.random.default_rng([seed, *piece.window])), own)
+
+    return [result for _, result in scanner.pieces(reader, on_piece)]
+
+
+def _survey(piece: Piece, draw: Draw, sizes: list[Size]) -> tuple[list[FloatArray], list[Any]]:
+    """The tile's sums for the layout, and for each mixture some rows and columns of its cells."""
+    grids, drawn = textures(piece), []
+    for grid, cell, size in zip(grids[:-1], CELLS, sizes, strict=False):
+        own, usable = grid[piece.own(cell)], piece.usable_share(cell)[piece.own(cell)] > 0
+        kept = math.sqrt(min(1, _MIXTURE_CELLS * draw.share / max(usable.sum(), 1)))
+        rows, columns = (draw.rng.permutation(n)[: math.ceil(kept * n)] for n in usable.shape)
+        y, x = piece.centres(cell, piece.window)
+        places = layout_places(piece, (y[rows], x[columns]), size)
+        drawn.append((own[np.ix_(rows, columns)], usable[np.ix_(rows, columns)], places))
+    return place_sums(piece, grids, sizes), drawn
+
+
+def _examples(
+    scorer: CellScorer, sums: list[FloatArray], piece: Piece, draw: Draw, own: list[FloatArray]
+) -> tuple[list[FloatArray], list[FloatArray]]:
+    return examples(piece, draw, replace(scorer, layout=layout_of(sums, without=own)))

@@ -1,0 +1,56 @@
+"""fisherkit anomaly evaluate"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from fisherkit.cli.anomaly.options import DetectorFile, PartOptions, open_detector
+from fisherkit.cli.commands import argument
+from fisherkit.cli.destinations import check_output
+from fisherkit.cli.options import Json, Report, RunOptions
+from fisherkit.cli.output import print_json, print_table
+
+
+def evaluate(
+    model: DetectorFile,
+    data: Annotated[
+        Path, argument("DATA", "A set in MVTec's layout, or `good` and `bad` folders.")
+    ],
+    *,
+    report: Report = None,
+    images: PartOptions,
+    run: RunOptions,
+    as_json: Json = False,
+) -> None:
+    """Measure a detector on good and defective parts."""
+    from fisherkit.datasets.defects import find_parts
+    from fisherkit.evaluation.defects import inspect_parts
+
+    detector, parts = open_detector(model, run), find_parts(data, images.masks)
+    if images.masks is not None:
+        masked = {each.name: each for each in images.find([part.sample.name for part in parts])}
+        parts = [p._replace(sample=masked[p.sample.name]) for p in parts if p.sample.name in masked]
+    truths = (part.truth for part in parts)
+    check_output(report, "report", model, *truths, samples=[part.sample for part in parts])
+    inspection = inspect_parts(detector, parts, images.strict)
+    if as_json:
+        print_json(inspection.metrics())
+    else:
+        print_table(_rows(inspection.metrics()))
+    if report is not None:
+        from fisherkit.reports.defects import write_defect_report
+
+        write_defect_report(report, inspection, detector, f"{model.name} on {data}")
+
+
+def _rows(metrics: dict[str, Any]) -> list[tuple[str, str]]:
+    image, pixel = metrics["image_auroc"], metrics["pixel_auroc"]
+    return [
+        ("Image AUROC", "needs good and defective images" if image is None else f"{image:.4f}"),
+        ("Pixel AUROC", "needs masks in ground_truth" if pixel is None else f"{pixel:.4f}"),
+        ("False alarms", f"{metrics['false_alarms']:,} of {metrics['n_good']:,} good images"),
+        ("Misses", f"{metrics['misses']:,} of {metrics['n_defective']:,} defective images"),
+        *(
+            (f"  {name}", f"{counts['flagged']:,} of {counts['n_images']:,} flagged")
+            for name, counts in metrics["folders"].items()
+        ),
+    ]

@@ -1,0 +1,64 @@
+"""What the commands of the defect detector share."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import fisherkit as fk
+from fisherkit.cli.commands import argument, flag, option
+from fisherkit.cli.kinds import open_fitted
+from fisherkit.cli.options import RunOptions
+
+if TYPE_CHECKING:
+    from fisherkit.images.samples import Sample
+
+DetectorFile = Annotated[Path, argument("MODEL", "A file written by anomaly train.")]
+
+
+@dataclass(frozen=True)
+class PartOptions:
+    """How images of parts are found and read."""
+
+    title = "Images"
+
+    strict: Annotated[bool, flag("Refuse an unreadable image.")] = False
+    masks: Annotated[
+        Path | None, option("DIR|FILE", "Where to inspect: a mask for each image, or one for all.")
+    ] = None
+
+    def find(self, paths: list[str]) -> "list[Sample]":
+        from fisherkit.datasets.dataset import find_samples
+
+        if self.masks is None or not self.masks.is_file():
+            return find_samples(paths, self.masks)
+        mask = self.masks.absolute()
+        return [replace(each, mask=mask) for each in find_samples(paths) if each.source != mask]
+
+
+def run_params(run: RunOptions) -> dict[str, Any]:
+    """The arguments of an `AnomalyDetector` that concern one run."""
+    return run.uncached_params("Defect detectors")
+
+
+def open_detector(path: Path, run: RunOptions) -> "fk.AnomalyDetector":
+    return open_fitted(path, "anomaly-detector").set_params(**run_params(run))
+
+
+def summary_rows(detector: "fk.AnomalyDetector") -> list[tuple[str, str]]:
+    """What training did."""
+    summary = detector.summary_
+    held, factor = summary["n_held_out"], summary["shrunk_by"]
+    rate = f"{100 * 10 ** -summary['threshold']:.2g}% false alarms"
+    caveat = "" if summary["enough_images"] else ", extrapolated from too few images"
+    rows = [
+        ("Trained on", f"{summary['n_images']:,} good images; {held:,} held out for the threshold"),
+        ("Threshold", f"{summary['threshold']:.2f}, for {rate}{caveat}"),
+        ("Resolution", "full" if factor == 1 else f"shrunk to 1/{factor} of each side"),
+    ]
+    if "n_defects" in summary:
+        rows.append(
+            ("Defects found", f"{summary['n_defects_found']:,} of {summary['n_defects']:,}")
+        )
+    for rank, each in enumerate(summary["oddest"]):
+        rows.append(("" if rank else "Oddest images", f"{each['score']:.2f}  {each['path']}"))
+    return rows

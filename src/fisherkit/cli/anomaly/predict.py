@@ -1,0 +1,105 @@
+"""fisherkit anomaly predict"""
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from fisherkit.cli.anomaly.options import DetectorFile, PartOptions, open_detector
+from fisherkit.cli.commands import option
+from fisherkit.cli.destinations import check_output
+from fisherkit.cli.options import Json, Paths, RunOptions
+from fisherkit.cli.output import print_json, print_table
+from fisherkit.errors import InputError
+
+if TYPE_CHECKING:
+    from fisherkit.images.samples import Sample
+
+_ENDINGS = {"map": ".map.tif", "overlay": ".overlay.png"}
+_BOXES_SHOWN = 3
+
+
+def predict(
+    model: DetectorFile,
+    paths: Paths,
+    *,
+    maps: Annotated[
+        Path | None, option("DIR", "Write each pixel's score there, as STEM.map.tif.")
+    ] = None,
+    overlays: Annotated[
+        Path | None, option("DIR", "Write pictures with map and boxes there, as STEM.overlay.png.")
+    ] = None,
+    out: Annotated[Path | None, option("FILE.csv", "Write a table in place of printing.")] = None,
+    images: PartOptions,
+    run: RunOptions,
+    as_json: Json = False,
+) -> None:
+    """Score images, and show where their defects are."""
+    from fisherkit.datasets.csv_output import write_csv
+    from fisherkit.storage.atomic import make_folder
+
+    detector, samples = open_detector(model, run), _without_outputs(images.find(paths), paths)
+    check_output(out, "table", model, samples=samples)
+    folders = {kind: at for kind, at in (("map", maps), ("overlay", overlays)) if at is not None}
+    stems = _stems(samples) if folders else []
+    for folder in {at / stem.parent for at in folders.values() for stem in stems}:
+        make_folder(folder)
+
+    def records() -> Iterator[dict[str, Any]]:
+        for found in detector.inspect(samples, strict=images.strict or len(samples) == 1):
+            sample = samples[found.index]
+            files = {k: f"{at / stems[found.index]}{_ENDINGS[k]}" for k, at in folders.items()}
+            if maps is not None:
+                found.write_map(files["map"])
+            if overlays is not None:
+                from fisherkit.reports.overlays import write_overlay
+
+                write_overlay(Path(files["overlay"]), detector, sample, found)
+            answer = {"score": found.score, "anomalous": found.anomalous, "boxes": found.boxes}
+            record = {"path": sample.name, **answer, **files}
+            if as_json:
+                print_json(record)
+            yield record
+
+    if out is not None:
+        header = ["path", "score", "anomalous", "boxes", *folders]
+        rows = (each | {"boxes": _as_text(each["boxes"])} for each in records())
+        write_csv(out, header, ([row[name] for name in header] for row in rows))
+    elif as_json:
+        for _ in records():
+            pass
+    else:
+        print_table([_as_row(each) for each in records()])
+
+
+def _without_outputs(samples: "list[Sample]", paths: list[str]) -> "list[Sample]":
+    """An earlier run may have written among the images."""
+    endings = tuple(_ENDINGS.values())
+    if kept := [each for each in samples if each.name in paths or not each.name.endswith(endings)]:
+        return kept
+    raise InputError(f"{paths[0]} holds maps and overlays only. Give the images themselves.")
+
+
+def _stems(samples: "list[Sample]") -> list[Path]:
+    """Each image's path below the folder that all share. Namesakes keep their extensions."""
+    files = [Path(os.path.normpath(str(each.source))) for each in samples]
+    root = os.path.commonpath([each.parent for each in files])
+    counts = Counter(str(each.with_suffix("")).casefold() for each in set(files))
+    return [
+        (bare if counts[str(bare := each.with_suffix("")).casefold()] == 1 else each).relative_to(
+            root
+        )
+        for each in files
+    ]
+
+
+def _as_text(boxes: list[Any]) -> str:
+    return "; ".join(" ".join(map(str, box)) for box in boxes)
+
+
+def _as_row(record: dict[str, Any]) -> list[str]:
+    boxes = record["boxes"]
+    more = f" and {len(boxes) - _BOXES_SHOWN:,} more" if len(boxes) > _BOXES_SHOWN else ""
+    verdict = f"DEFECT at {_as_text(boxes[:_BOXES_SHOWN])}{more}" if boxes else "good"
+    return [record["path"], f"{record['score']:6.2f}", verdict]

@@ -1,0 +1,54 @@
+"""fisherkit anomaly train"""
+
+import time
+from pathlib import Path
+from typing import Annotated
+
+import fisherkit as fk
+from fisherkit.cli.anomaly.options import PartOptions, run_params, summary_rows
+from fisherkit.cli.commands import argument, option
+from fisherkit.cli.destinations import check_output
+from fisherkit.cli.options import Json, RunOptions
+from fisherkit.cli.output import print_json, print_table
+
+
+def train(
+    good: Annotated[Path, argument("GOOD", "A folder of images of good parts.")],
+    *,
+    out: Annotated[Path, option("MODEL", "The file to write.")],
+    false_alarms: Annotated[
+        float, option("SHARE", "The share of good parts that may be flagged. [default: 0.02]")
+    ] = 0.02,
+    defects: Annotated[
+        Path | None, option("DIR", "A few defective parts, to check and place the threshold.")
+    ] = None,
+    max_pixels: Annotated[
+        int | None, option("N", "Halve images until they have N pixels. [default: 0, full size]")
+    ] = None,
+    seed: Annotated[int | None, option("N", "One seed gives one model. [default: 0]")] = None,
+    images: PartOptions,
+    run: RunOptions,
+    as_json: Json = False,
+) -> None:
+    """Learn what good parts look like."""
+    from fisherkit.datasets.defects import good_folder
+
+    started = time.monotonic()
+    detector = fk.AnomalyDetector(
+        false_alarms=false_alarms,
+        max_pixels=max_pixels,
+        strict=images.strict,
+        random_state=seed,
+        **run_params(run),
+    )
+    bad = [] if defects is None else images.find([str(defects)])
+    known = {Path(str(each.source)).resolve() for each in bad}
+    found = images.find([str(good_folder(good))])
+    samples = [each for each in found if Path(str(each.source)).resolve() not in known]
+    check_output(out, "model", samples=[*samples, *bad])
+    fk.save(detector.fit(samples, defects=bad), out)
+    seconds = round(time.monotonic() - started, 1)
+    if as_json:
+        print_json({"model": str(out), "seconds": seconds, **detector.summary_})
+    else:
+        print_table([*summary_rows(detector), ("Saved", f"{out}, after {seconds:.0f} s")])
