@@ -6,7 +6,6 @@ added to the old weights. So the sketches' noise touches what changes, and not w
 
 import re
 from collections.abc import Sequence
-from copy import copy
 from dataclasses import replace
 from typing import NamedTuple
 from unicodedata import normalize
@@ -230,10 +229,11 @@ def _moved(
     coef += combine_rows(CentredRows(added, kept.mean), change[n:])
     intercept = second.intercept - start.intercept - coef @ kept.mean
 
-    moved = copy(head)
+    moved = LinearSVM(**head.get_params())
+    moved.solver_, moved.quantised_ = "dual", False
     moved.coef_ = coef + np.pad(head.coef_, ((0, 1), (0, 0)))[columns]
     moved.intercept_ = intercept + np.pad(head.intercept_, (0, 1))[columns]
-    moved.classes_ = after.classes.copy()
+    moved._remember_shape(added, replace(after, classes=after.classes.copy()))
     return moved
 
 
