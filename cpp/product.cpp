@@ -47,6 +47,9 @@ template <int Vectors>
 void multiply_columns(const Operands& o, Index rows, Index column) {
   for (; column + Vectors * kLanes <= o.columns; column += Vectors * kLanes) {
     Index row = 0;
+    if constexpr (Vectors <= kRegisters / 16) {  // fewer sums would wait for each other
+      for (; row + 8 <= rows; row += 8) multiply_tile<8, Vectors>(o, row, column);
+    }
     for (; row + kTileRows <= rows; row += kTileRows) {
       multiply_tile<kTileRows, Vectors>(o, row, column);
     }

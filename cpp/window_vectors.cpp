@@ -12,10 +12,39 @@ constexpr Index kColumns = 48;
 
 // Each is summed afresh: a running sum would make a window depend on where its tile begins.
 void add_up(const float* const* terms, Index count, Index offset, Index length, float* out) {
-  for (Index i = 0; i < length; i += kLanes) {
-    Floats sum = load_first(terms[0] + offset + i, length - i);
-    for (Index t = 1; t < count; ++t) sum += load_first(terms[t] + offset + i, length - i);
+  constexpr Index kRun = 4 * kLanes;
+  Index i = 0;
+  for (; i + kRun <= length; i += kRun) {
+    Floats sums[4] = {};
+    for (Index t = 0; t < count; ++t) {
+#pragma GCC unroll 4
+      for (int v = 0; v < 4; ++v) sums[v] += load(terms[t] + offset + i + v * kLanes);
+    }
+#pragma GCC unroll 4
+    for (int v = 0; v < 4; ++v) store(out + i + v * kLanes, sums[v]);
+  }
+  for (; i < length; i += kLanes) {
+    Floats sum{};
+    for (Index t = 0; t < count; ++t) sum += load_first(terms[t] + offset + i, length - i);
     store_first(out + i, sum, length - i);
+  }
+}
+
+// `fisher_gradients` of each block in place, without the division by its count. That leaves them
+// linear, so a window's is the sum of its blocks', up to the factor that normalising removes.
+void to_gradients(const Buffer<float>& scales, const float* counts, Index n_blocks,
+                  Index n_features, float* moments) {
+  const Index n_components = scales.size(), half = n_components * n_features;
+  for (Index block = 0; block < n_blocks; ++block, moments += half) {
+    for (Index k = 0; k < n_components; ++k, moments += n_features) {
+      const float scale = scales[k], count = *counts++;
+      for (Index d = 0; d < n_features; d += kLanes) {
+        const Index lanes = n_features - d;
+        const Floats second = load_first(moments + half + d, lanes) - count;
+        store_first(moments + d, load_first(moments + d, lanes) * scale, lanes);
+        store_first(moments + half + d, second * (scale * float(M_SQRT1_2)), lanes);
+      }
+    }
   }
 }
 
@@ -57,7 +86,9 @@ void window_vectors(const Mixture& mixture, const double* weights, float thresho
   const Index fisher_length = 2 * n_components * n_features, length = fisher_length + n_components;
   const Index stride = grid.stride, span = grid.span, n_columns = grid.windows_along(grid.width);
   const float share = 1.0f / (stride * stride * span * span);
-  Buffer<float> window(fisher_length), gradients(fisher_length), vectors(kColumns * length);
+  const Buffer<float> aligned(projection, projection + (projection ? length * out_depth : 0));
+  Buffer<float> window(fisher_length), vectors(kColumns * length), scales(n_components);
+  for (Index k = 0; k < n_components; ++k) scales[k] = 1 / std::sqrt(weights[k]);
 
   for (Index left = 0; left < n_columns; left += kColumns) {
     const Index count = std::min(kColumns, n_columns - left), n_blocks = count + span - 1;
@@ -74,6 +105,7 @@ void window_vectors(const Mixture& mixture, const double* weights, float thresho
       }
       accumulate_statistics(mixture, patches.data(), stride * across, nullptr, blocks.data(),
                             n_blocks, threshold, counts.row(row), moments.row(row));
+      to_gradients(scales, counts.row(row), n_blocks, n_features, moments.row(row));
       const Index top = row - span + 1;
       if (top < 0) continue;
       counts.sum_down(top);
@@ -84,13 +116,11 @@ void window_vectors(const Mixture& mixture, const double* weights, float thresho
         float* const shares = vector + fisher_length;
         counts.sum_across(column, shares);
         moments.sum_across(column, window.data());
-        fisher_gradients(weights, shares, window.data(), n_components, n_features,
-                         gradients.data());
-        root_and_normalise(gradients.data(), 1, fisher_length, 0, vector);
+        root_and_normalise(window.data(), 1, fisher_length, 0, vector);
         for (Index k = 0; k < n_components; ++k) shares[k] = std::sqrt(shares[k] * share);
       }
       if (projection) {
-        multiply(vectors.data(), projection, projection + length * out_depth, count, length,
+        multiply(vectors.data(), aligned.data(), projection + length * out_depth, count, length,
                  out_depth, target);
       }
     }

@@ -1,4 +1,4 @@
-"""Muon: momentum whose every direction takes an equal step. Biases follow Adam."""
+"""Muon: momentum whose every direction takes an equal step."""
 
 from collections.abc import Sequence
 
@@ -6,10 +6,8 @@ import numpy as np
 
 from fisherkit.arrays import FloatArray
 
-_MOMENTUM, _SQUARES_MOMENTUM = 0.9, 0.99
-_DECAY = 0.1
+_MOMENTUM, _DECAY = 0.9, 0.1
 _BIAS_RATE = 0.3
-_FLOOR = 1e-5  # of the largest squared singular value
 
 
 class Optimiser:
@@ -18,10 +16,9 @@ class Optimiser:
     def __init__(self, matrices: Sequence[FloatArray]) -> None:
         self._matrices = matrices
         self._velocities = [np.zeros_like(each) for each in matrices]
-        self._squares = [0.0] * len(matrices)
 
     def step(self, number: int, gradient: FloatArray, rate: float) -> None:
-        """A step of one matrix. Different ones may step on different threads."""
+        """A step of the matrix of that `number`."""
         weights, velocity = self._matrices[number], self._velocities[number]
         velocity *= _MOMENTUM
         velocity += gradient

@@ -24,12 +24,12 @@ N_LEVELS = 4
 
 _MOST_BANDS = 16
 # Each descriptor, and how many of the leading bands it looks at.
-_DESCRIPTORS = ((DenseSift(PatchGrid(CELL, 3, 1)), 1), (ColourStatistics(PatchGrid(CELL, 2, 1)), 6))
+_DESCRIPTORS = ((DenseSift(PatchGrid(CELL, 4, 1)), 1), (ColourStatistics(PatchGrid(CELL, 2, 1)), 6))
 _PATCH_LENGTH, _N_COMPONENTS, _WINDOW_LENGTH = 16, 16, 32
 _SPAN = 3  # cells
 _THRESHOLD = 0.01
 _PATCHES_FITTED, _WINDOWS_FITTED = 16_000, 4_000
-_QUIETEST_BAND = 1e-3  # of the strongest one's variance. Whitening would blow up mere noise.
+_QUIETEST_BAND = 0.01  # of the strongest one's variance. Whitening would blow up mere noise.
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,6 @@
 """From labelled rasters to a mapper and its legend."""
 
+import math
 import tempfile
 from collections.abc import Mapping
 from itertools import groupby
@@ -12,15 +13,16 @@ from fisherkit.datasets.folders import some_of
 from fisherkit.errors import InputError
 from fisherkit.images.preparer import ImagePreparer
 from fisherkit.maps.features import CELL, N_LEVELS, fit_bands, margin_for
-from fisherkit.maps.labelled import Block, LabelledRasters, marks_of
+from fisherkit.maps.labelled import BLOCK, Block, LabelledRasters, marks_of
 from fisherkit.maps.legend import Legend
 from fisherkit.maps.mapper import Mapper
 from fisherkit.maps.network import spare_cells
 from fisherkit.maps.scores import measures_of
 from fisherkit.maps.sheets import affordable, cut_sheets
-from fisherkit.maps.training import train, usual_rounds
+from fisherkit.maps.training import affordable_jobs, train, usual_rounds
 from fisherkit.pipeline.tiles import Tiling, open_raster
-from fisherkit.runtime.context import scratch_folder
+from fisherkit.runtime.budget import require_disk
+from fisherkit.runtime.context import scratch_folder, using
 
 _GLIMPSED_RASTERS, _PIXELS_A_GLIMPSE = 32, 4096
 
@@ -49,7 +51,9 @@ def fit_mapper(
         )
     blocks, (numbers, _) = affordable(blocks, rng), legend.numbers(marks)
     by_band = _fit_bands(labelled, blocks, preparer)
-    tiling = Tiling(512, margin_for(spare_cells()), CELL << (N_LEVELS - 1))
+    tiling = Tiling(BLOCK, margin_for(spare_cells()), CELL << (N_LEVELS - 1))
+    n_pixels = sum(math.prod(tiling.surroundings(block.window).size) for block in blocks)
+    require_disk(scratch_folder(), 2 * by_band.shape[1] * n_pixels, "the labelled pixels")
     with tempfile.TemporaryFile(dir=scratch_folder()) as file:
         sheets = cut_sheets(labelled, blocks, numbers, preparer, by_band, tiling, file)
         counts = np.zeros(len(legend.names), int)
@@ -60,8 +64,8 @@ def fit_mapper(
                 "Move or remove them."
             )
         n_rounds = n_rounds or usual_rounds(sheets)
-        features, network, confusion = train(sheets, n_rounds, upright, rng)
-    margin = margin_for(network.spare or [1])
+        with using(jobs=affordable_jobs(by_band.shape[1])):
+            features, network, confusion = train(sheets, n_rounds, upright, rng)
     summary = {
         "n_rasters": len(labelled.rasters),
         "n_bands": preparer.n_bands_,
@@ -70,7 +74,7 @@ def fit_mapper(
         "levels": len(network.levels),
         "validation": None if confusion is None else measures_of(confusion, legend.names),
     }
-    margin += -margin % tiling.step
+    margin = tiling.step * math.ceil(margin_for(network.spare or [1]) / tiling.step)
     size = float(np.median(known)) if (known := [*filter(None, sizes)]) else None
     return Mapper(preparer, by_band, features, network, margin, tiling.step, size), legend, summary
 

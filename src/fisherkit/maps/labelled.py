@@ -23,7 +23,7 @@ from fisherkit.runtime.progress import notice_once, track
 
 Labels = LabelImage | PlacedShapes
 
-_BLOCK = 512
+BLOCK = 512
 _MOST_CODES = 4096  # in a block, beyond which it is a photo or the like
 
 
@@ -120,7 +120,7 @@ def _title(mark: Mark) -> str:
 def _blocks(
     number: int, reader: WindowReader, labels: Labels, with_unlabelled: bool
 ) -> Iterator[Block]:
-    for window in whole(reader.size).tiles((_BLOCK, _BLOCK)):
+    for window in whole(reader.size).tiles((BLOCK, BLOCK)):
         if not (with_unlabelled or labels.touches(window)):
             continue
         values, lengths = _runs(labels.read(window))

@@ -58,7 +58,9 @@ class Legend:
         key = _key_of(marks)
         identities = {mark: _identity(mark, key) for mark in sorted(marks, key=repr)}
         found = {identity: mark for mark, identity in identities.items() if identity}
-        if len(found) > (_MOST_COLOURS if key == "colour" else MOST_CLASSES):
+        if len(found) + (background is not None) > (
+            _MOST_COLOURS if key == "colour" else MOST_CLASSES
+        ):
             raise InputError(
                 f"The labels have {len(found):,} different {key}s, too many for classes. Paint "
                 "without soft edges and save as PNG or TIFF, or choose another --field."

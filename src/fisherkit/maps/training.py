@@ -12,23 +12,34 @@ from fisherkit.maps.network import MapNetwork, spare_cells
 from fisherkit.maps.scores import confusion_of, mean_iou
 from fisherkit.maps.sheets import Sheet, hold_out
 from fisherkit.maps.views import Crop, Viewer, batch_of
+from fisherkit.runtime.budget import require_memory
+from fisherkit.runtime.context import current
 from fisherkit.runtime.executors import thread_map
+from fisherkit.runtime.machine import resident_memory
 from fisherkit.runtime.progress import track
 
 _FITTED_VIEWS = 32
 _VIEWS_A_ROUND, _CROPS_A_VIEW = 64, 24
 _SHARDS, _CROPS_A_SHARD = 2, 8
-_RATE = 0.02
+_RATE = 0.015
 _HELD_OUT_UNTIL = 0.6  # of the rounds
 _SHORT_SIGHTED = 0.3  # the share of steps that leave coarser levels out
 _TOLERANCE = 0.005  # of mean IoU, within which the network with fewer levels wins
+_BYTES, _BYTES_A_BAND = 160 << 20, 10 << 20  # a round's crops; what each thread draws them from
 _MOST_VALIDATED = 48  # sheets
 
 
 def usual_rounds(sheets: Sequence[Sheet]) -> int:
-    """More for more labels: from 6 for a few strokes to 48."""
+    """More for more labels: from 4 for a few strokes to 48."""
     n_cells = sum(np.count_nonzero(sheet.regions) for sheet in sheets)
-    return int(np.clip(n_cells**0.5 / 25, 6, 48))
+    return int(np.clip(n_cells**0.5 / 50, 4, 48))
+
+
+def affordable_jobs(n_bands: int) -> int:
+    """How many of the run's threads the memory budget has room for. They change no result."""
+    each = _BYTES_A_BAND * (n_bands + 2)
+    require_memory(_BYTES + each, "training")
+    return min(current().jobs, max(1, (current().memory - resident_memory() - _BYTES) // each))
 
 
 def train(
@@ -38,6 +49,7 @@ def train(
 
     Those are scored part way through. Training then goes on with them, on the levels that did best.
     """
+    n_bands = sheets[0].shape[0]
     hold_out(sheets, rng)
     n_classes, margin = sheets[0].counts.shape[1] - 1, sheets[0].margin
     groups = Viewer(sheets, True, upright).views(_FITTED_VIEWS, rng)
@@ -46,7 +58,7 @@ def train(
     pictures = [square for group in squares for square in group]
     features = CellFeatures.fit(pictures, int(rng.integers(2**31)))
     grids = features.of(sheets[0].planes(), margin, spare_cells())
-    network = MapNetwork.random([g.shape[2] for g in grids], len(pictures[0]), n_classes, rng)
+    network = MapNetwork.random([g.shape[2] for g in grids], n_bands, n_classes, rng)
     del pictures, grids
 
     optimiser, confusion = Optimiser(network.matrices), None
@@ -85,6 +97,8 @@ def _validated(
     confusions = np.sum(list(thread_map(partial(_confusions, features, network), held)), axis=0)
     scores = np.array([mean_iou(each) for each in confusions])
     n_levels = int(np.argmax(scores >= scores.max() - _TOLERANCE))
+    if np.mean(confusions[0].any(axis=1)) <= 0.5:  # too few of the classes to choose by
+        n_levels = N_LEVELS
     return network.cut(n_levels), confusions[n_levels]
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fisherkit._kernels import native
+from fisherkit._kernels import native, resize
 from fisherkit.arrays import FloatArray, IntArray
 from fisherkit.maps.features import CELL, N_LEVELS, CellFeatures
 from fisherkit.maps.sheets import Sheet
@@ -15,10 +15,12 @@ from fisherkit.runtime.executors import thread_map
 
 SIDE, CROP = 256, 64
 _STEP = CELL << (N_LEVELS - 1)  # between crops, whose cells must lie on the view's grids
-_PIXELS_A_CROP = 128
+_PIXELS_A_CROP = 192
 _BALANCE = 0.5  # a class is drawn as often as this power of its area
-_ZOOM, _LIGHT = 0.2, 0.12
-_WARPED = 0.6
+_ZOOM, _LIGHT = 0.3, 0.05  # the deviations of the log scale, and of each band's gain and offset
+_WARPED = 0.7  # the share of views at any angle and scale
+_PASTED = 0.8  # the share with parts of another pasted in, if next to nothing is labelled
+_PART = 64  # about the side of such a part
 
 
 class View(NamedTuple):
@@ -65,12 +67,16 @@ class Viewer:
     ) -> list[Crop]:
         """`n_each` crops of each of `n_views` views, shuffled."""
         weights, margin = self.weights(), self.sheets[0].margin
+        unlabelled = np.mean([np.mean(sheet.regions == 0) for sheet in self.sheets])
 
         def crops_of(job: tuple[Iterator[View], np.random.Generator]) -> list[Crop]:
             crops: list[Crop] = []
-            for view in job[0]:
+            (views, own), last = job, None
+            for drawn in views:
+                is_pasted = own.random() < _PASTED * unlabelled
+                view, last = _pasted(drawn, last, own) if last and is_pasted else drawn, drawn
                 grids = features.of(view.planes, margin, spare)
-                crops += _crops(view, grids, weights, n_each, job[1])
+                crops += _crops(view, grids, weights, n_each, own)
             return crops
 
         groups = self.views(n_views, rng)
@@ -139,6 +145,16 @@ def _view(
         )
     )
     return View(shown, bordered.take(y * bordered.shape[1] + x))
+
+
+def _pasted(view: View, other: View, rng: np.random.Generator) -> View:
+    """Strokes and polygons keep away from edges. This gives them edges to learn from."""
+    side = view.planes.shape[1]
+    noise = rng.normal(size=(side // _PART,) * 2 + (1,)).astype(np.float32)
+    is_own = resize(noise, side, side)[0] > 0
+    inner = (slice((side - SIDE) // 2, (side + SIDE) // 2),) * 2
+    classes = np.where(is_own[inner], view.classes, other.classes)
+    return View(np.where(is_own, view.planes, other.planes), classes) if classes.any() else view
 
 
 def _crops(

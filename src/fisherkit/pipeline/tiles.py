@@ -27,6 +27,7 @@ from fisherkit.runtime.progress import notice_once
 Result = TypeVar("Result")
 
 _STRIPS_SHARE = 0.25  # of the memory budget
+_LARGEST_COUNTED_BLOCK = 31 << 20
 
 
 class Tile(NamedTuple):
@@ -72,6 +73,7 @@ class Tiling:
         `bytes_each` is the memory that a call takes, its picture and result included.
         """
         require_memory(bytes_each, "one tile")
+        _keep_freed_memory()
         budget = current().memory
         for_strips = min(int(_STRIPS_SHARE * budget), budget - resident_memory() - bytes_each)
         jobs = min(current().jobs, max(1, (budget - resident_memory() - for_strips) // bytes_each))
@@ -101,6 +103,14 @@ class Tiling:
 def open_raster(sample: Sample, level: int = 0) -> WindowReader:
     """A reader of the sample, if the memory budget has room for what it must hold."""
     return open_reader(sample, level, require_memory=require_memory)
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands memory back once it exceeds twice the largest block that it has freed.
+
+    Each tile would then fault in its pages afresh, which takes a fifth of its time.
+    """
+    np.empty(_LARGEST_COUNTED_BLOCK, np.uint8)
 
 
 class _Parcel(NamedTuple):

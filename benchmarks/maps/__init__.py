@@ -1,0 +1,1 @@
+"""Class maps: accuracy and speed against two peers, and large scenes."""

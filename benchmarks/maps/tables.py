@@ -1,0 +1,39 @@
+"""The results of class maps as Markdown."""
+
+from typing import Any
+
+from benchmarks.harness import cpus, table
+
+_METHODS = {"fisherkit": "fisherkit", "forest": "Forest", "orfeo": "Orfeo ToolBox"}
+_CLASSES = ("Building", "Land", "Road", "Vegetation", "Water")
+
+
+def dubai(entries: dict[str, Any]) -> str:
+    measured = {title: entries[key] for key, title in _METHODS.items() if key in entries}
+    own = entries["fisherkit"]["seconds_a_megapixel"]
+    rows = [
+        [
+            title,
+            f"**{entry['miou']:.3f}**",
+            *(f"{iou:.2f}" for iou in entry["ious"]),
+            f"{entry['seconds_a_megapixel']:.2f} s ({entry['seconds_a_megapixel'] / own:.0f}×)",
+            f"{entry['train_seconds']:.0f} s on {entry['train_cores']}",
+        ]
+        for title, entry in measured.items()
+    ]
+    header = ["Method", "Mean IoU", *_CLASSES, "A megapixel on one core", "Training, cores"]
+    return f"{table(header, rows)}\n\nCPU: {cpus(measured.values())}."
+
+
+def scenes(entries: dict[str, Any]) -> str:
+    rows = [
+        [f"{s['side'] ** 2 / 1e6:.1f}", f"{s['seconds']} s", f"{s['peak_bytes'] / 2**20:.0f} MB"]
+        for s in entries["scenes"]["sizes"]
+    ]
+    return table(["Megapixels", "The whole command", "Peak resident memory"], rows)
+
+
+def slide(entries: dict[str, Any]) -> str:
+    entry = entries["slide"]
+    row = [f"{value:.3f}" for value in (entry["miou"], entry["pixel_accuracy"])]
+    return table(["Mean IoU", "Pixel accuracy"], [row])

@@ -1,0 +1,126 @@
+import numpy as np
+import pytest
+from scipy import ndimage
+
+import fisherkit as fk
+from fisherkit.images.windows import whole
+from fisherkit.maps import fitting, sheets, views
+from fisherkit.maps.labelled import Block
+from fisherkit.maps.legend import Mark
+from fisherkit.storage.objects import digest_of
+from tests.synthetic import scenes
+
+pytestmark = pytest.mark.usefixtures("brief")
+
+
+@pytest.fixture
+def sheets_of(monkeypatch):
+    """Gives what `use` makes of a scene's sheets, with some held out, in place of training."""
+
+    def cut(image, labels, use):
+        def train(found, n_rounds, upright, rng):
+            sheets.hold_out(found, rng)
+            raise StopIteration(use(found))
+
+        monkeypatch.setattr(fitting, "train", train)
+        with pytest.raises(StopIteration) as stop:
+            fk.PixelClassifier().fit([image], [labels])
+        return stop.value.value
+
+    return cut
+
+
+def test_sparse_strokes_teach_texture_and_colour():
+    (image,), (labels,) = scenes(side=320)
+    strokes = labels * (np.arange(320) % 80 < 40)[:, None] * (np.arange(320) % 9 == 0)
+    model = fk.PixelClassifier(rounds=10, names={9: "disc"}).fit([image], [strokes])
+    assert model.classes_.tolist() == [3, 7, 9]
+    assert model.class_names_ == ["3", "7", "disc"]
+    assert model.score(*scenes(seed=1)) > 0.85
+
+
+def test_threads_do_not_change_the_model():
+    first, second = (fk.PixelClassifier(rounds=1, n_jobs=n).fit(*scenes(2)) for n in (1, 3))
+    assert digest_of(first) == digest_of(second)
+
+
+def test_many_deep_bands_with_gaps_and_a_constant_one():
+    (image,), (labels,) = scenes(side=90)
+    cube = np.dstack([image * 1e3, image[..., :2] * -7.0, np.ones(labels.shape)]).astype("f4")
+    cube[:20, :30] = np.nan
+    model = fk.PixelClassifier(rounds=3).fit([cube], [labels])
+    (found,), (shares,) = model.predict([cube]), model.predict_proba([cube])
+    np.testing.assert_array_equal(found == 0, np.isnan(cube[..., 0]))
+    np.testing.assert_array_equal(found == 0, np.isnan(shares).any(axis=2))
+    assert sum(model.summary_["labelled_pixels"].values()) == 90 * 90 - 20 * 30
+    assert model.summary_["validation"] is None
+    assert model.evaluate([cube], [labels])["iou"]["9"] > 0.7
+
+
+def test_regions_are_held_out_whole_and_never_trained_on(sheets_of):
+    labels = np.zeros((250, 250), np.uint8)
+    for number, (y, x) in enumerate(np.ndindex(5, 5)):
+        labels[50 * y + 10 :, 50 * x + 10 :][:20, :20] = 1 + number % 2 + 2 * (number == 24)
+    regions = ndimage.label(labels)[0]
+
+    def check(found):
+        (sheet,) = found
+        held = sheet.classes(sheet.held_cells)[:250, :250] > 0
+        shares = ndimage.mean(held, regions, range(1, 26))
+        assert set(shares) == {0, 1}
+        assert not held[labels == 3].any()  # a class's only region
+        assert all(0.1 < held[labels == value].mean() < 0.3 for value in (1, 2))
+        # Each region has a brightness of its own, by which a view's pixels can be traced.
+        brightness = sheet.planes()[0, sheet.margin :, sheet.margin :][:250, :250]
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(views, "_LIGHT", 0)
+            patch.setattr(views, "_WARPED", 0)
+            (group,) = views.Viewer(found, False, False).views(12, np.random.default_rng(0))
+            seen = set()
+            for planes, classes in group:
+                shown = planes[0, sheet.margin : -sheet.margin, sheet.margin : -sheet.margin]
+                seen |= {*zip(shown[classes > 0], classes[classes > 0], strict=True)}
+        kept = (labels > 0) & ~held
+        assert seen == {*zip(brightness[kept], labels[kept], strict=True)}
+
+    sheets_of((regions * 9).astype(np.uint8), labels, check)
+
+
+def test_dense_labels_are_scored_away_from_the_trained_ones(sheets_of):
+    def check(found):
+        (sheet,) = found
+        scored = sheet.classes(sheet.held_cells & sheet.is_inner) > 0
+        trained = sheet.classes(~sheet.held_cells) > 0
+        assert scored.any()
+        assert ndimage.distance_transform_edt(~trained)[scored].min() > 16
+
+    sheets_of(*(each[0] for each in scenes(side=512)), check)
+
+
+def test_a_rare_class_is_drawn_far_beyond_its_share(sheets_of):
+    labels = np.ones((200, 200), np.uint8)
+    labels[:4, :10] = 2
+    weights = sheets_of(labels, labels, lambda found: views.Viewer(found, True, False).weights())
+    assert weights[0] == 0
+    assert weights[2] / weights[1] == pytest.approx(999**0.5)
+
+
+def test_among_very_many_blocks_those_of_a_rare_class_are_kept():
+    blocks = [Block(n, whole((9, 9)), {Mark(1 + (n % 1000 == 7)): 81}) for n in range(3000)]
+    kept = {block.number for block in sheets.affordable(blocks, np.random.default_rng(0))}
+    assert len(kept) == 512
+    assert kept > {7, 1007, 2007}
+
+
+def test_labels_that_cannot_teach_are_refused():
+    (image,), (labels,) = scenes()
+    for raster, given, options, message in [
+        (image, labels * 0, {}, "no class"),
+        (image, labels == 3, {}, "only the class 255.*--background"),
+        (np.where(labels == 9, np.nan, 1), labels, {}, "9 lie only where .* no data"),
+        (image, labels, {"names": {4: "a"}}, "a name for 4"),
+        (image, labels, {"rounds": 0}, "rounds must be"),
+        (image, labels, {"level": 1}, "no level 1"),
+    ]:
+        with pytest.raises(fk.InputError, match=message):
+            fk.PixelClassifier(**options).fit([raster], [given])
