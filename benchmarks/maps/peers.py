@@ -1,4 +1,4 @@
-"""What analysts use today. Each trains on pairs of files, and gives a function from images to maps."""
+"""What analysts use today. Each trains on files, and gives a function from images to maps."""
 
 import json
 import os

@@ -93,7 +93,7 @@ def test_jpeg_labels_and_labels_of_another_place_are_refused(tmp_path):
     with pytest.raises(InputError, match="compressed like a photo"):
         read(tmp_path / "a.jpg")
     moved = write_geotiff(tmp_path / "b.tif", CLASSES, transform=placed(9))
-    with pytest.raises(InputError, match="lie elsewhere .* by 9 pixels"):
+    with pytest.raises(InputError, match=r"lie elsewhere .* by 9 pixels"):
         read(moved, write_geotiff(tmp_path / "a.tif", CLASSES))
 
 
