@@ -143,7 +143,7 @@ def check_size(height: int, width: int, n_bands: int = 1, most_pixels: int = MAX
     if height * width > most_pixels or height * width * n_bands > MAX_VALUES:
         raise ValueError(
             f"at {width} × {height} it is over the limit of {most_pixels:,} pixels or "
-            f"{MAX_VALUES:,} values in all bands. Cut it into tiles"
+            f"{MAX_VALUES:,} values in all bands. Cut it into tiles, or use `fisherkit map`"
         )
 
 

@@ -132,7 +132,8 @@ def find_layout(tiff: TiffFile, band_axis: BandAxis, is_limited: bool = True) ->
         check_size(page.imagelength, page.imagewidth, page.samplesperpixel * page.imagedepth)
     mask, series = mask_of(page, tiff, like=page), _series_of(page, tiff)
     others = [s.keyframe for s in tiff.series if s is not series and _is_image(s.keyframe)]
-    others = [other for other in others if other.offset != page.offset]
+    # A slide's others are its thumbnail and label.
+    others = [other for other in others if other.offset != page.offset and not page.is_svs]
     if series is not None and series.size == page.size:
         series = None
     axes, notes = (page.axes, ()) if series is None else _named_axes(series, band_axis)

@@ -66,9 +66,8 @@ class Mapper:
         shared = self, with_probabilities
         results = tiling.map(_answer, shared, self.preparer, tiles, bytes_each)
         for reader, own in groupby(results, lambda result: result[0].reader):
-            if (ratio := (reader.georeference.pixel_size or 0) / (self.pixel_size or np.inf)) and (
-                not 1 / _SCALE_TOLERANCE < ratio < _SCALE_TOLERANCE
-            ):
+            ratio = (reader.georeference.pixel_size or 0) / (self.pixel_size or np.inf)
+            if ratio and max(ratio, 1 / ratio) > _SCALE_TOLERANCE:
                 notice_once(
                     f"The pixels of {reader.name} are {ratio:.2g} times as wide as those of "
                     "training. Resample it, or give the --level that matches."
