@@ -39,7 +39,7 @@ class AnomalyDetector(Estimator):
     Attributes:
         threshold_: The `Finding.score` above which an image is defective.
         offset_: Its negative, so that `decision_function` is `score_samples` − `offset_`.
-        summary_: What training did, with the good images that score highest under "oddest".
+        summary_: What training did, with the most unusual good images under "oddest".
     """
 
     run_params = ("n_jobs", "memory", "client", "verbose")

@@ -15,11 +15,11 @@ from fisherkit.images.windows import Window
 
 # Over all the images:
 _CELLS = 40_000  # of each kind: untouched, beside a defect, and in one
-_DAMAGED_PIXELS, _MOST_COPIES = 12_000_000, 400
+_DAMAGED_PIXELS, _MOST_COPIES = 24_000_000, 800
 
-_PIXELS_PER_DEFECT = 12_000
+_PIXELS_PER_DEFECT = 6000
 _CROP = 512
-_EXPOSURE_SPREAD, _BRIGHTNESS_SPREAD = 0.2, 0.03
+_EXPOSURE_SPREAD, _BRIGHTNESS_SPREAD = 0.2, 0.2
 
 
 class Draw(NamedTuple):

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from fisherkit.anomaly.inspector import Inspector, raw_scores
-from fisherkit.anomaly.scale import ScoreScale, look_defective
+from fisherkit.anomaly.scale import ScoreScale, oddness
 from fisherkit.anomaly.scanning import COARSEST_CELL, Scanner
 from fisherkit.anomaly.scorer import CellScorer
 from fisherkit.anomaly.training import train_scorer
-from fisherkit.arrays import FloatArray
+from fisherkit.arrays import FloatArray, IntArray
 from fisherkit.datasets.folders import some_of
 from fisherkit.errors import InputError, UnreadableSampleError
 from fisherkit.images.preparer import ImagePreparer
@@ -29,7 +29,9 @@ logger = logging.getLogger("fisherkit")
 _FEWEST_IMAGES = 3
 _MOST_TEACHERS = 256
 _GLIMPSED_IMAGES = 16
-_ODDEST_NAMED = 5
+_MOST_SECOND_TEACHERS, _SECOND_EFFORT = 64, 0.2
+_MOST_DROPPED = 0.1  # of the held-out images, for looking defective
+_ODDEST_NAMED = 5, 50
 
 
 def fit_inspector(
@@ -53,21 +55,29 @@ def fit_inspector(
 
     n_needed = math.ceil(1 / false_alarms - 1 - 1e-9)
     is_held = rng.permutation(n) < max(min(n_needed, n // 3), n // 4, n - _MOST_TEACHERS, 1)
-    teachers = [samples[row] for row in np.flatnonzero(~is_held)]
-    scorer = train_scorer(scanner, teachers, scanner.working_size((height, width)), rng)
+    held, taught = np.flatnonzero(is_held), np.flatnonzero(~is_held)
 
-    jobs = [(sample, None) for sample in samples]
-    found = scanner.each_image(partial(_peak, scanner, scorer), jobs, "Scoring", Skipped(True))
-    peaks = np.array([peak for _, peak in found])
-    # Images that taught the scorer score a little lower, so they cannot tell what is odd in others.
-    is_odd = look_defective(peaks)
-    is_odd[is_held] = look_defective(peaks[is_held])
-    scale = ScoreScale.fit(peaks[is_held & ~is_odd])
-    if is_odd.any():
+    def trained(rows: IntArray, effort: float) -> CellScorer:
+        size = scanner.working_size((height, width))
+        return train_scorer(scanner, [samples[row] for row in rows], size, effort, rng)
+
+    def peaks_of(rows: IntArray, scorer: CellScorer) -> FloatArray:
+        task, jobs = partial(_peak, scanner, scorer), [(samples[row], None) for row in rows]
+        return np.array([x for _, x in scanner.each_image(task, jobs, "Scoring", Skipped(True))])
+
+    scorer = trained(taught, 1)
+    peaks, odd = peaks_of(held, scorer), np.empty(n)
+    odd[held] = oddness(peaks)
+    # A scorer takes its teachers' defects for good, so a quick second one judges those images.
+    odd[taught] = oddness(peaks_of(taught, trained(held[:_MOST_SECOND_TEACHERS], _SECOND_EFFORT)))
+    n_dropped = min(int(np.sum(odd[held] > 1)), math.ceil(_MOST_DROPPED * len(held)))
+    scale = ScoreScale.fit(np.sort(peaks)[: len(held) - n_dropped])
+    order, n_odd = np.argsort(-odd, kind="stable"), int(np.sum(odd > 1))
+    if n_odd:
         logger.warning(
-            "These look defective, and do not count towards the threshold: %s. Remove those "
-            "that are, and train again. If they are good, add more like them.",
-            some_of([samples[row].name for row in np.argsort(-peaks) if is_odd[row]]),
+            "These good images look defective: %s. Remove those that are, and train again. If "
+            "they are good, add more like them, or such parts may be flagged.",
+            some_of([samples[row].name for row in order[:n_odd]]),
         )
     if is_held.sum() < n_needed:
         logger.warning(
@@ -85,7 +95,10 @@ def fit_inspector(
         "n_held_out": int(is_held.sum()),
         "enough_images": bool(is_held.sum() >= n_needed),
         "shrunk_by": 2**scanner.halvings,
-        "oddest": _oddest(samples, scale.scores(peaks), max(_ODDEST_NAMED, int(is_odd.sum()))),
+        "oddest": [
+            {"path": samples[row].name, "oddness": float(odd[row])}
+            for row in order[: np.clip(n_odd, *_ODDEST_NAMED)]
+        ],
     }
     is_masked = all(sample.mask is not None for sample in samples)
     return Inspector(scanner, scorer, scale, (min(areas), max(areas)), is_masked), summary
@@ -132,8 +145,3 @@ def _checked_size(scanner: Scanner, reader: WindowReader, _: None) -> Size:
 
 def _peak(scanner: Scanner, scorer: CellScorer, reader: WindowReader, _: None) -> float:
     return float(raw_scores(scanner, scorer, reader).max())
-
-
-def _oddest(samples: Sequence[Sample], scores: FloatArray, count: int) -> list[dict[str, Any]]:
-    rows = np.argsort(-scores, kind="stable")[:count]
-    return [{"path": samples[row].name, "score": float(scores[row])} for row in rows]

@@ -9,12 +9,14 @@ from fisherkit.heads.muon import Optimiser
 from fisherkit.runtime.progress import track
 
 _HIDDEN = (64, 32)
-_STEPS, _RATE = 600, 0.02
+_STEPS, _RATE = 800, 0.02
 _BAD_CELLS, _GOOD_CELLS = 128, 384  # in a batch
 _DOUBT = 0.95
 
 
-def fit_head(good: FloatArray, bad: FloatArray, rng: np.random.Generator) -> list[FloatArray]:
+def fit_head(
+    good: FloatArray, bad: FloatArray, effort: float, rng: np.random.Generator
+) -> list[FloatArray]:
     """Layers (inputs + 1, outputs) that give a logit, from cells (n, inputs) of both kinds."""
 
     def batch_of(multiple: int) -> FloatArray:
@@ -27,14 +29,14 @@ def fit_head(good: FloatArray, bad: FloatArray, rng: np.random.Generator) -> lis
         np.vstack([rng.normal(0, a**-0.5, (a, b)), np.zeros(b)]).astype(np.float32)
         for a, b in pairwise([good.shape[1], *_HIDDEN, 1])
     ]
-    optimiser = Optimiser(layers)
+    optimiser, n_steps = Optimiser(layers), round(effort * _STEPS)
     truth = np.repeat(np.array([[1], [0]], np.float32), [_BAD_CELLS, _GOOD_CELLS], axis=0)
-    with track("Training the head", _STEPS) as advance:
-        for step in range(_STEPS):
+    with track("Training the head", n_steps) as advance:
+        for step in range(n_steps):
             batch = batch_of(1)
             batch -= mean
             batch /= scale
-            rate = _RATE * min((step + 1) / 10, 1 - step / _STEPS)
+            rate = _RATE * min((step + 1) / 10, 1 - step / n_steps)
             for number, gradient in enumerate(gradients(layers, batch, truth)):
                 optimiser.step(number, gradient, rate)
             advance()

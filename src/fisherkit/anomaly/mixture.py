@@ -8,7 +8,7 @@ from fisherkit._kernels import native
 from fisherkit.arrays import FloatArray
 from fisherkit.encoding.em import fit_mixture
 
-N_COMPONENTS = 32
+N_COMPONENTS = 16
 _ROUNDS = 6
 _PRIOR_CELLS = 32  # each covariance starts from the pooled one, with the weight of so many cells
 _RIDGE, _LEAST_VARIANCE = 0.1, 1e-6

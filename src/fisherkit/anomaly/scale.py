@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fisherkit.arrays import BoolArray, FloatArray
+from fisherkit.arrays import FloatArray
 
 # The tail's slope starts from this many raw units, with the weight of so many images.
-_USUAL_SPREAD, _PRIOR_IMAGES = 1.5, 3
-_ODD_SHARE, _ODD_CHANCE = 0.1, 0.002
+_USUAL_SPREAD, _PRIOR_IMAGES = 1.8, 8
+_CAUTION = 3
+_ODD_CHANCE = 0.003
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,8 +29,8 @@ class ScoreScale:
     def fit(cls, peaks: ArrayLike) -> "ScoreScale":
         rising = np.sort(np.asarray(peaks, np.float64))
         excess = rising[len(rising) // 2 :] - np.median(rising)
-        spread = (excess.sum() + _PRIOR_IMAGES * _USUAL_SPREAD) / (len(excess) + _PRIOR_IMAGES)
-        return cls(rising, float(spread))
+        # The fewer the images, the likelier it is that they missed the tail altogether.
+        return cls(rising, _moderated(excess.mean(), len(excess)) * (1 + _CAUTION / len(rising)))
 
     def scores(self, raw: ArrayLike) -> FloatArray:
         """Float32, in the same order as `raw`, and 0 for −∞."""
@@ -49,13 +50,15 @@ class ScoreScale:
         return np.log10((len(self.peaks) + 1) / np.arange(len(self.peaks), 0, -1))
 
 
-def look_defective(peaks: FloatArray) -> BoolArray:
-    """Which raw `peaks` lie so far above the rest that the images are hardly good ones.
+def oddness(peaks: FloatArray) -> FloatArray:
+    """How far each of some raw `peaks` lies above the rest; over 1, it is hardly a good image's.
 
-    They are a tenth at most. The tail is judged by quantiles, which they cannot move.
+    The tail is judged by the median and the upper quartile, which a few defects cannot move.
     """
-    middle, high = np.quantile(peaks, [0.5, 1 - _ODD_SHARE], method="lower")
-    n = len(peaks) / 4
-    spread = (high - middle) / math.log(0.5 / _ODD_SHARE)
-    spread = (n * spread + _PRIOR_IMAGES * _USUAL_SPREAD) / (n + _PRIOR_IMAGES)
-    return np.asarray(peaks > high + spread * math.log(_ODD_SHARE / _ODD_CHANCE))
+    middle, high = np.quantile(peaks, [0.5, 0.75], method="lower")
+    spread = _moderated((high - middle) / math.log(2), len(peaks) / 4)
+    return np.asarray((peaks - middle) / (spread * math.log(0.5 / _ODD_CHANCE)))
+
+
+def _moderated(spread: float, weight: float) -> float:
+    return float(weight * spread + _PRIOR_IMAGES * _USUAL_SPREAD) / (weight + _PRIOR_IMAGES)

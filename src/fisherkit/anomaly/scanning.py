@@ -29,7 +29,8 @@ Result = TypeVar("Result")
 CELL = 4  # pixels: each such square gets a score
 COARSEST_CELL = 32
 _MARGIN = 160  # the furthest that a score looks, in whole coarsest cells
-_LEAST_BRIGHTNESS = 0.002
+_BLOCK = 8
+_DIMMEST, _BLACK = 0.5, 0.002  # of the mean, for a small part on a black ground; and of white
 _BYTES_PER_PIXEL, _BYTES_PER_VALUE = 40, 16
 
 
@@ -43,7 +44,7 @@ class Piece:
         around: What the planes show.
         window: The tile itself.
         size: The image's.
-        brightness: The image's mean.
+        brightness: The image's usual grey.
     """
 
     planes: FloatArray
@@ -131,10 +132,11 @@ class Scanner:
                     raise result
                 yield result
 
-        totals = None
+        brightness = None  # a lone tile finds it by itself
         if len(tiles) > 1:
-            totals = np.sum(list(results(replace(tiling, margin=0), _grey_totals, None)), axis=0)
-        return results(tiling, self._on_piece, (function, reader.name, reader.size, totals))
+            greys = np.concatenate(list(results(replace(tiling, margin=0), _block_greys, None)))
+            brightness = _brightness(greys, reader.name)
+        return results(tiling, self._on_piece, (function, reader.name, reader.size, brightness))
 
     def each_image(
         self,
@@ -164,19 +166,13 @@ class Scanner:
         return n_pixels * (working + _BYTES_PER_VALUE * self.preparer.n_bands_)
 
     def _on_piece(self, job: Any, picture: Picture, request: tuple[Window, Window]) -> Any:
-        function, name, size, totals = job
-        total, count = _grey_totals(None, picture, request) if totals is None else totals
-        if not count:
-            raise UnreadableSampleError(
-                f"Cannot use {name}: no pixel holds data, or none inside its mask. "
-                "A mask is white where the image is to be used."
-            )
+        function, name, size, brightness = job
+        brightness = brightness or _brightness(_block_greys(None, picture, request), name)
         planes = np.ascontiguousarray(picture.pixels.transpose(2, 0, 1))
         usable = None if picture.mask is None else picture.mask.astype(np.float32)
         for _ in range(self.halvings):
             planes, usable = halved(planes), None if usable is None else cell_means(usable, 2)
         window, around = (Window(*(-(-at >> self.halvings) for at in each)) for each in request)
-        brightness = max(float(total / count), _LEAST_BRIGHTNESS)
         piece = Piece(planes, usable, around, window, self.working_size(size), brightness)
         return window, function(piece)
 
@@ -221,14 +217,26 @@ def _masked(read: Callable[[], Raster], mask: BoolArray) -> Raster:
     return replace(raster, known=mask if raster.known is None else mask & raster.known)
 
 
-def _grey_totals(_: None, picture: Picture, request: tuple[Window, Window]) -> tuple[float, int]:
-    """The sum of the usable values of a tile, and their number."""
+def _block_greys(_: None, picture: Picture, request: tuple[Window, Window]) -> FloatArray:
+    """(n,) the means of those small squares of a tile that have a usable pixel."""
     window, around = request
-    rows, columns = window.within(around)
-    values = picture.pixels.transpose(2, 0, 1)[:, rows, columns]
-    if picture.mask is not None:
-        values = values[:, picture.mask[rows, columns]]
-    return float(values.sum(axis=-1).sum(dtype=np.float64)), values.size
+    rows, columns = window.snapped(_BLOCK).within(around)
+    planes = picture.pixels.transpose(2, 0, 1)[:, rows, columns]
+    greys = np.mean([cell_means(plane, _BLOCK) for plane in planes], axis=0)
+    if picture.mask is None:
+        return greys.ravel()
+    return greys[cell_means(picture.mask[rows, columns].astype(np.float32), _BLOCK) > 0]
+
+
+def _brightness(greys: FloatArray, name: str) -> float:
+    """The mean of the middle half, which a large hole or glare hardly moves."""
+    if not len(greys):
+        raise UnreadableSampleError(
+            f"Cannot use {name}: no pixel holds data, or none inside its mask. "
+            "A mask is white where the image is to be used."
+        )
+    middle = np.sort(greys)[len(greys) // 4 : len(greys) - len(greys) // 4]
+    return max(float(middle.mean(dtype=np.float64)), _DIMMEST * float(greys.mean()), _BLACK)
 
 
 def _on_image(function: Callable[..., Any], job: tuple[Sample, Any]) -> tuple[Any, list[str]]:

@@ -33,7 +33,8 @@ class CellScorer:
         distance_weight: Of the mean log distance, beside the logit.
         least_distance: Added before the logarithm.
         window: The side in pixels over which fine textures, and scores, are also pooled.
-        window_share: That of the pooled scores in the result.
+        peak_toll: A cell's own score counts where it beats the pooled one by more than this. So
+            small defects keep their peaks, and large faint ones are not lost in noise.
         rim: How many pixels from the image's edge the head can tell that it is near.
     """
 
@@ -43,7 +44,7 @@ class CellScorer:
     distance_weight: float = 3.0
     least_distance: float = 0.1
     window: int = 16
-    window_share: float = 0.5
+    peak_toll: float = 2.0
     rim: float = 12.0
 
     def evidence(self, piece: Piece) -> Evidence:
@@ -76,7 +77,8 @@ class CellScorer:
         native.score_grids(readings, self.head, logits)
         scores = smoothed(logits + self.distance_weight * strangeness)
         wide = pooled(scores[..., None], self.window // CELL)
-        scores += self.window_share * (read([(wide, *piece.places(self.window))])[..., 0] - scores)
+        wide = read([(wide, *piece.places(self.window))])[..., 0]
+        scores = np.maximum(scores - self.peak_toll, wide)
         if piece.usable is not None:
             scores[piece.usable_share(CELL) == 0] = -np.inf
         return scores[piece.own(CELL)]

@@ -30,16 +30,19 @@ _BYTES_PER_TEXTURE = 12 << 20  # the examples, twice, and each image's layout
 
 
 def train_scorer(
-    scanner: Scanner, samples: Sequence[Sample], size: Size, rng: np.random.Generator
+    scanner: Scanner, samples: Sequence[Sample], size: Size, effort: float, rng: np.random.Generator
 ) -> CellScorer:
-    """From readable `samples`, whose usual working size is `size`."""
+    """From readable `samples`, whose usual working size is `size`.
+
+    An `effort` under 1 takes that share of the usual examples and steps.
+    """
     n = len(samples)
     require_memory(_BYTES_PER_TEXTURE * (13 + scanner.preparer.n_bands_), "training")
 
     def gather(task: Callable[..., Any], owns: Sequence[Any], title: str) -> list[Any]:
         seeds = rng.integers(2**63, size=n).tolist()
         jobs = list(zip(samples, zip(owns, seeds, strict=True), strict=True))
-        function = partial(_on_image, scanner, task, n)
+        function = partial(_on_image, scanner, task, effort / n)
         return [each for _, each in scanner.each_image(function, jobs, title, Skipped(strict=True))]
 
     surveys = gather(_survey, [layout_sizes(size)] * n, "Describing good images")
@@ -62,20 +65,20 @@ def train_scorer(
     good, bad = ([x for pieces in found for each in pieces for x in each[side]] for side in (0, 1))
     if not any(map(len, bad)) or not any(map(len, good)):
         raise InputError("The images, or their masks, leave too little to learn from.")
-    return replace(scorer, head=fit_head(np.concatenate(good), np.concatenate(bad), rng))
+    return replace(scorer, head=fit_head(np.concatenate(good), np.concatenate(bad), effort, rng))
 
 
 def _on_image(
     scanner: Scanner,
     task: Callable[[Piece, Draw, Any], Any],
-    n_images: int,
+    image_share: float,
     reader: WindowReader,
     request: tuple[Any, int],
 ) -> list[Any]:
     own, seed = request
 
     def on_piece(piece: Piece) -> Any:
-        share = math.prod(piece.window.size) / math.prod(piece.size) / n_images
+        share = image_share * math.prod(piece.window.size) / math.prod(piece.size)
         return task(piece, Draw(share, np.random.default_rng([seed, *piece.window])), own)
 
     return [result for _, result in scanner.pieces(reader, on_piece)]

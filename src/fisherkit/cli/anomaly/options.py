@@ -60,5 +60,10 @@ def summary_rows(detector: "fk.AnomalyDetector") -> list[tuple[str, str]]:
             ("Defects found", f"{summary['n_defects_found']:,} of {summary['n_defects']:,}")
         )
     for rank, each in enumerate(summary["oddest"]):
-        rows.append(("" if rank else "Oddest images", f"{each['score']:.2f}  {each['path']}"))
+        rows.append(
+            (
+                "" if rank else "Oddest images",
+                each["path"] + " (looks defective)" * (each["oddness"] > 1),
+            )
+        )
     return rows
