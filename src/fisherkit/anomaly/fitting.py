@@ -14,7 +14,7 @@ from fisherkit.anomaly.scale import ScoreScale, oddness
 from fisherkit.anomaly.scanning import COARSEST_CELL, Scanner
 from fisherkit.anomaly.scorer import CellScorer
 from fisherkit.anomaly.training import train_scorer
-from fisherkit.arrays import FloatArray, IntArray
+from fisherkit.arrays import BoolArray, FloatArray, IntArray
 from fisherkit.datasets.folders import some_of
 from fisherkit.errors import InputError, UnreadableSampleError
 from fisherkit.images.preparer import ImagePreparer
@@ -30,7 +30,8 @@ _FEWEST_IMAGES = 3
 _MOST_TEACHERS = 256
 _GLIMPSED_IMAGES = 16
 _MOST_SECOND_TEACHERS, _SECOND_EFFORT = 64, 0.2
-_MOST_DROPPED = 0.1  # of the held-out images, for looking defective
+_MOST_DROPPED = 0.1  # of the images, for looking defective
+_PLAINLY_ODD = 1.5  # worth training again for
 _ODDEST_NAMED = 5, 50
 
 
@@ -65,13 +66,15 @@ def fit_inspector(
         task, jobs = partial(_peak, scanner, scorer), [(samples[row], None) for row in rows]
         return np.array([x for _, x in scanner.each_image(task, jobs, "Scoring", Skipped(True))])
 
-    scorer = trained(taught, 1)
-    peaks, odd = peaks_of(held, scorer), np.empty(n)
-    odd[held] = oddness(peaks)
+    scorer, odd = trained(taught, 1), np.empty(n)
+    odd[held] = oddness(peaks := peaks_of(held, scorer))
     # A scorer takes its teachers' defects for good, so a quick second one judges those images.
-    odd[taught] = oddness(peaks_of(taught, trained(held[:_MOST_SECOND_TEACHERS], _SECOND_EFFORT)))
-    n_dropped = min(int(np.sum(odd[held] > 1)), math.ceil(_MOST_DROPPED * len(held)))
-    scale = ScoreScale.fit(np.sort(peaks)[: len(held) - n_dropped])
+    second = trained(held[_is_kept(odd[held], 0.5)][:_MOST_SECOND_TEACHERS], _SECOND_EFFORT)
+    odd[taught] = oddness(peaks_of(taught, second))
+    if not (is_taught := _is_kept(odd[taught], _PLAINLY_ODD)).all():
+        scorer = trained(taught[is_taught], 1)
+        odd[held] = oddness(peaks := peaks_of(held, scorer))
+    scale = ScoreScale.fit(peaks[_is_kept(odd[held], 1)])
     order, n_odd = np.argsort(-odd, kind="stable"), int(np.sum(odd > 1))
     if n_odd:
         logger.warning(
@@ -94,6 +97,7 @@ def fit_inspector(
         "n_skipped": skipped.count,
         "n_held_out": int(is_held.sum()),
         "enough_images": bool(is_held.sum() >= n_needed),
+        "n_set_aside": n - int(is_taught.sum()) - len(scale.peaks),
         "shrunk_by": 2**scanner.halvings,
         "oddest": [
             {"path": samples[row].name, "oddness": float(odd[row])}
@@ -102,6 +106,11 @@ def fit_inspector(
     }
     is_masked = all(sample.mask is not None for sample in samples)
     return Inspector(scanner, scorer, scale, (min(areas), max(areas)), is_masked), summary
+
+
+def _is_kept(odd: FloatArray, most: float) -> BoolArray:
+    most_dropped = math.ceil(_MOST_DROPPED * len(odd))
+    return np.asarray((odd <= most) | (odd <= np.sort(odd)[::-1][min(most_dropped, len(odd) - 1)]))
 
 
 def _check_enough(n_images: int) -> None:

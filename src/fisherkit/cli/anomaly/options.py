@@ -55,6 +55,8 @@ def summary_rows(detector: "fk.AnomalyDetector") -> list[tuple[str, str]]:
         ("Threshold", f"{summary['threshold']:.2f}, for {rate}{caveat}"),
         ("Resolution", "full" if factor == 1 else f"shrunk to 1/{factor} of each side"),
     ]
+    if summary["n_set_aside"]:
+        rows.append(("Set aside", f"{summary['n_set_aside']:,}, for looking defective"))
     if "n_defects" in summary:
         rows.append(
             ("Defects found", f"{summary['n_defects_found']:,} of {summary['n_defects']:,}")

@@ -1,0 +1,163 @@
+import copy
+import math
+import pickle
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import tifffile
+from sklearn.base import clone, is_outlier_detector
+from sklearn.exceptions import NotFittedError
+
+import fisherkit as fk
+from fisherkit.anomaly.detector import _threshold_beside
+from tests.anomaly.parts import SPOT, board, holds, spotted, weave, weaves
+
+GOOD = weaves(20, seed=1)
+BAD = [spotted(each) for each in GOOD[:4]]
+
+
+def test_it_keeps_the_conventions_of_outlier_detectors(detector):
+    images = [*GOOD, *BAD]
+    assert is_outlier_detector(detector)
+    assert detector.predict(images).tolist() == [1] * 20 + [-1] * 4
+    scores = detector.score_samples(images)
+    np.testing.assert_array_equal(detector.decision_function(images), scores - detector.offset_)
+    assert detector.offset_ == math.log10(0.02)
+    assert detector.predict([]).shape == (0,)
+    with pytest.raises(NotFittedError):
+        clone(detector).predict(images)
+
+
+def test_a_finding_says_where(detector):
+    good, bad = detector.inspect([GOOD[0], BAD[0][:93, :90]])
+    assert (good.anomalous, good.boxes, bad.anomalous, bad.index) == (False, [], True, 1)
+    (box,) = bad.boxes
+    assert holds(box, SPOT)
+    assert (bad.map.shape, bad.map.dtype) == ((93, 90), np.float32)
+    y, x = np.unravel_index(bad.map.argmax(), bad.size)
+    assert SPOT[0] <= x < SPOT[2] and SPOT[1] <= y < SPOT[3]
+    assert 0.9 * bad.score < bad.map.max() <= bad.score
+
+
+def test_exposure_changes_nothing_but_a_blank_image_is_flagged(detector):
+    images = np.array([GOOD[0], BAD[0]], np.float32) / 255
+    scores = detector.score_samples(images)
+    np.testing.assert_allclose(detector.score_samples(images * 0.4), scores, rtol=1e-3)
+    assert detector.predict(np.zeros((1, 96, 96), np.uint8)) == -1
+
+
+def test_a_large_hole_does_not_flag_what_lies_far_from_it(detector):
+    image = weave(np.random.default_rng(0), (96, 480))
+    image[:, :96] = 255
+    (found,) = detector.inspect([image])
+    assert found.map[:, 240:].max() < detector.threshold_ < found.score
+
+
+@pytest.mark.parametrize("has_mask", [False, True])
+def test_tiles_change_no_result_and_keep_a_small_defect(detector, has_mask, caplog):
+    speck = 509, 150, 513, 154  # across two tiles
+    image = spotted(weave(np.random.default_rng(2), (333, 901)), speck)
+    masks = [np.indices(image.shape).sum(axis=0) > 450] if has_mask else None
+    tiled = copy.copy(detector).set_params(n_jobs=2)
+    scanner = replace(detector.inspector_.scanner, side=256)
+    tiled.inspector_ = replace(detector.inspector_, scanner=scanner)
+    (expected,), (found,) = (each.inspect([image], masks=masks) for each in (detector, tiled))
+    np.testing.assert_allclose(found.map, expected.map, rtol=1e-3)
+    assert holds(found.boxes[0], speck)
+    assert "differ much in size" in caplog.text
+
+
+def test_a_tiled_tiff_is_read_and_mapped_in_parts(detector, tmp_path):
+    image = spotted(weave(np.random.default_rng(2), (100, 1500)))
+    tifffile.imwrite(tmp_path / "web.tif", image, tile=(64, 64))
+    expected, found = detector.inspect([image, tmp_path / "web.tif"])
+    found.write_map(tmp_path / "map.tif")
+    np.testing.assert_array_equal(tifffile.imread(tmp_path / "map.tif"), expected.map)
+    with pytest.raises(fk.InputError, match="did not write"):
+        found.write_map(tmp_path / "web.tif")
+
+
+def test_what_lies_outside_a_mask_has_no_say(detector):
+    mask = np.ones((96, 96), bool)
+    mask[48:72, 32:56] = False
+    good, bad = detector.inspect([GOOD[0], BAD[0]], masks=[mask, mask])
+    np.testing.assert_array_equal(good.map, bad.map)
+    assert not bad.anomalous
+    assert not bad.map[52:68, 36:52].any()
+    assert detector.predict([spotted(GOOD[0], (70, 10, 78, 18))], masks=[mask]) == -1
+    with pytest.raises(fk.InputError, match="none inside its mask"):
+        detector.predict(GOOD[:1], masks=[mask & False])
+
+
+def test_training_within_masks_ignores_the_rest(caplog):
+    mask = np.indices((96, 96))[1] < 70
+    blacked = [each * mask for each in weaves(6)]
+    one, other = (fk.AnomalyDetector().fit(x, masks=[mask] * 6) for x in (weaves(6), blacked))
+    assert one.score_samples(BAD[:1], masks=[mask]) == other.score_samples(BAD[:1], masks=[mask])
+    assert "trained with masks" not in caplog.text
+    one.predict(BAD[:1])
+    assert "trained with masks" in caplog.text
+
+
+def test_ten_aligned_parts_teach_what_belongs_where(caplog):
+    rng = np.random.default_rng(0)
+    model = fk.AnomalyDetector().fit([board(rng) for _ in range(10)])
+    assert "10 good images are too few to be sure of 2% false alarms: that takes 147" in caplog.text
+    assert not model.summary_["enough_images"]
+    images = [board(rng, swapped) for swapped in (False, False, False, True)]
+    assert model.predict(images).tolist() == [1, 1, 1, -1]
+
+
+def test_bad_parts_among_the_good_are_named_and_leave_the_threshold_alone(caplog):
+    images = weaves(45)
+    held = np.random.default_rng(0).permutation(45) < 11
+    rows = [*np.flatnonzero(held)[:1], *np.flatnonzero(~held)[:2]]
+    for number, row in enumerate(rows):
+        images[row] = spotted(images[row], np.add(SPOT, 8 * number))
+    model = fk.AnomalyDetector(false_alarms=0.1).fit(images)
+    assert {each["path"] for each in model.summary_["oddest"][:3]} == {f"image {r}" for r in rows}
+    assert "look defective" in caplog.text and "too few" not in caplog.text
+    assert (model.predict(BAD) == -1).all()
+
+
+def test_threads_and_files_change_no_result(detector, tmp_path):
+    again = fk.AnomalyDetector(n_jobs=2).fit(weaves(30))
+    fk.save(again, tmp_path / "model")
+    for model in (again, fk.load(tmp_path / "model"), pickle.loads(pickle.dumps(again))):
+        np.testing.assert_array_equal(model.score_samples(BAD), detector.score_samples(BAD))
+
+
+def test_shrinking_is_stated_and_answers_are_at_full_size(caplog):
+    def doubled(image):
+        return image.repeat(2, axis=0).repeat(2, axis=1)[:-1]
+
+    model = fk.AnomalyDetector(max_pixels=10_000).fit(map(doubled, weaves(9)))
+    assert "shrunk to 1/2" in caplog.text
+    (found,) = model.inspect([doubled(BAD[0])])
+    assert found.map.shape == (191, 192)
+    assert holds(np.divide(found.boxes[0], 2), SPOT)
+
+
+def test_known_defects_raise_the_threshold_but_never_lower_it(caplog):
+    assert _threshold_beside([2.7, 9], 1.7) == pytest.approx(2.2)
+    assert _threshold_beside([30], 1.7) == pytest.approx(2.7)
+    assert _threshold_beside([1, 9], 1.7) == 1.7
+    assert "1 of the 2 defects" in caplog.text and "about 10%" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("params", "n_images", "message"),
+    [
+        ({"false_alarms": 2}, 5, "such as 0.02 for 2%"),
+        ({"false_alarms": 0}, 5, "false_alarms"),
+        ({"false_alarms": math.nan}, 5, "false_alarms"),
+        ({"max_pixels": -1}, 5, "max_pixels"),
+        ({"max_pixels": 256}, 5, "under 32 pixels"),
+        ({"memory": "20M"}, 5, "Not enough memory"),
+        ({}, 2, "at least 3"),
+    ],
+)
+def test_wrong_arguments_are_refused(params, n_images, message):
+    with pytest.raises(fk.InputError, match=message):
+        fk.AnomalyDetector(**params).fit(GOOD[:n_images])

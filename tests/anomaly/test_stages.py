@@ -1,0 +1,153 @@
+import numpy as np
+import pytest
+from scipy import ndimage, stats
+from sklearn.metrics import roc_auc_score
+
+from fisherkit._kernels import native
+from fisherkit.anomaly import head
+from fisherkit.anomaly.boxes import _regions, boxes_around
+from fisherkit.anomaly.layout import added, layout_of
+from fisherkit.anomaly.mixture import TextureMixture
+from fisherkit.anomaly.scale import ScoreScale, oddness
+from fisherkit.anomaly.textures import pooled, read
+from fisherkit.evaluation.defects import PixelTally
+
+RNG = np.random.default_rng(0)
+
+
+def blended(grid):
+    for axis in (0, 1):
+        grid = ndimage.convolve1d(grid, [0.25, 0.5, 0.25], axis, mode="nearest")
+    return grid
+
+
+@pytest.mark.parametrize(
+    ("bands", "cell", "size"), [(1, 4, (12, 20)), (3, 2, (2, 2)), (5, 2, (6, 38))]
+)
+def test_textures_follow_their_definition(bands, cell, size):
+    planes = RNG.uniform(-0.1, 1, (bands, *size)).astype(np.float32)
+    grey = planes.mean(axis=0, dtype=np.float64)
+
+    def at(y, x):
+        return np.pad(grey, 1, "edge")[1 + y : 1 + y + size[0], 1 + x : 1 + x + size[1]]
+
+    def means(values):
+        return values.reshape(size[0] // cell, cell, -1, cell).mean(axis=(1, 3)).clip(0)
+
+    signed = [at(0, 1) - at(0, -1), at(1, 0) - at(-1, 0)]
+    signed += [at(y, x) + at(-y, -x) - 2 * grey for y, x in [(0, 1), (1, 0), (1, 1), (1, -1)]]
+    values = [(sign * each).clip(0) for each in signed for sign in (1, -1)]
+    values += [abs(at(1, 1) - at(-1, -1)), np.full(size, 0.4), *planes[:-1]]
+    values += [np.zeros(size)] * (-len(values) % 16)
+    shares = np.dstack([means(each) / (means(grey) + 0.15 * 0.4) for each in values])
+    found = np.empty(shares.shape, np.float32)
+    native.cell_textures(planes, cell, 0.4, found)
+    np.testing.assert_allclose(found, blended(np.sqrt(shares + 0.002)), rtol=1e-4)
+
+
+def test_grids_are_read_between_their_cells_and_scored():
+    grids = [RNG.normal(size=shape).astype(np.float32) for shape in [(5, 7, 19), (1, 3, 1)]]
+    down, across = (RNG.uniform(-2, 8, n).astype(np.float32) for n in (4, 37))
+    places = np.meshgrid(down, across, indexing="ij")
+    expected = np.dstack(
+        [
+            ndimage.map_coordinates(plane, places, float, order=1, mode="nearest")
+            for plane in [*grids[0].transpose(2, 0, 1), grids[1][..., 0]]
+        ]
+    )
+    readings = [(grid, down, across) for grid in grids]
+    np.testing.assert_allclose(read(readings), expected, atol=1e-5)
+    first, last = (RNG.normal(size=shape).astype(np.float32) for shape in [(21, 18), (19, 1)])
+    native.score_grids(readings, [first, last], found := np.empty((4, 37), np.float32))
+    logits = (expected @ first[:-1] + first[-1]).clip(0) @ last[:-1] + last[-1]
+    np.testing.assert_allclose(found, logits[..., 0], atol=1e-4)
+
+
+def test_pooling_takes_means_of_squares():
+    grid = RNG.normal(size=(8, 12, 3)).astype(np.float32)
+    means = grid.reshape(2, 4, 3, 4, 3).mean(axis=(1, 3))
+    np.testing.assert_allclose(pooled(grid, 4), blended(means), atol=1e-6)
+
+
+def test_a_distance_is_that_of_the_nearest_component():
+    pairs = RNG.normal(size=(5, 9, 32)).astype(np.float32)
+    routing, whitening = (RNG.normal(size=s).astype(np.float32) for s in [(33, 32), (32, 33, 16)])
+    rows = np.dstack([pairs, np.ones((5, 9))])
+    whitened = np.einsum("yxd,yxdl->yxl", rows, whitening[(rows @ routing).argmax(axis=2)])
+    found = TextureMixture(routing, whitening).distances(pairs[..., :16], pairs[..., 16:])
+    np.testing.assert_allclose(found, np.mean(whitened**2, axis=2), rtol=1e-4)
+
+
+def test_a_mixture_measures_what_the_expected_texture_does_not_explain():
+    expected = RNG.normal(size=(1, 8000, 16)).astype(np.float32)
+    found = expected + RNG.normal(size=expected.shape).astype(np.float32)
+    mixture = TextureMixture.fit(np.dstack([expected, found])[0], seed=0)
+    assert 0.7 < mixture.distances(expected, found).mean() < 1
+    # Another cell's texture differs by three times the variance.
+    assert mixture.distances(expected, found[:, ::-1]).mean() > 2
+
+
+def test_an_image_is_no_part_of_the_layout_that_it_is_set_against():
+    sums = [[np.array([[[value, 1.0]]], np.float32)] for value in (1, 2, 9)]
+    assert layout_of(added(sums))[0].item() == pytest.approx(4)
+    assert layout_of(added(sums), without=sums[2])[0].item() == pytest.approx(1.5, abs=0.02)
+
+
+def test_the_heads_gradients_are_those_of_the_logistic_loss(monkeypatch):
+    monkeypatch.setattr(head, "_DOUBT", 0)
+    layers = [RNG.normal(size=shape) for shape in [(4, 5), (6, 1)]]
+    batch, truth = RNG.normal(size=(9, 3)), RNG.integers(2, size=(9, 1))
+
+    def loss(first, last):
+        logits = (batch @ first[:-1] + first[-1]).clip(0) @ last[:-1] + last[-1]
+        return np.mean(np.logaddexp(0, logits) - truth * logits)
+
+    steps = [1e-6 * RNG.normal(size=each.shape) for each in layers]
+    change = sum(map(np.vdot, head.gradients(layers, batch, truth), steps))
+    assert loss(*map(np.add, layers, steps)) - loss(*layers) == pytest.approx(change, rel=1e-3)
+
+
+def test_a_score_is_the_chance_of_beating_the_held_out_images():
+    scale = ScoreScale.fit([7, 1, 3, 2, 5, 4, 6, 9, 8])
+    np.testing.assert_allclose(10 ** -scale.scores([9, 8, 5]), [0.1, 0.2, 0.5], rtol=1e-6)
+    raw = np.linspace(-200, 200, 4001)
+    assert (np.diff(scale.scores(raw)) > 0).all()
+    assert scale.scores([-np.inf]) == 0
+    assert [scale.scores([scale.raw_of(s)])[0] for s in (0.4, 3)] == pytest.approx([0.4, 3])
+
+
+@pytest.mark.parametrize("n_held", [3, 15, 49])
+def test_the_rate_of_false_alarms_holds_on_average(n_held):
+    good = stats.gumbel_r(-4, 2)
+    draws = good.rvs((300, n_held), random_state=0)
+    rates = [good.sf(ScoreScale.fit(each).raw_of(-np.log10(0.02))) for each in draws]
+    assert 0.005 < np.mean(rates) < 0.025
+
+
+def test_a_few_defects_do_not_hide_each_other():
+    peaks = np.append(stats.gumbel_r(-4, 1.5).ppf(np.linspace(0.02, 0.98, 40)), [12, 13, 14, 90])
+    assert np.flatnonzero(oddness(peaks) > 1).tolist() == [40, 41, 42, 43]
+
+
+def test_regions_are_scipys():
+    flags = RNG.random((40, 50)) < 0.38
+    labels, count = ndimage.label(flags, np.ones((3, 3)))
+    regions = [np.concatenate([labels[y, a:b] for y, a, b in runs]) for runs in _regions(flags)]
+    assert len(regions) == count
+    assert all(
+        (labels == each[0]).sum() == len(each) == (each == each[0]).sum() for each in regions
+    )
+
+
+def test_a_box_holds_half_of_its_hill():
+    raw = np.array([[0, 3, 5, 3, 0, 3, 0, 6, 20, 11, 6, 0]], np.float32)
+    assert boxes_around(raw, least=4, usual=0) == [(0, 8, 1, 10), (0, 1, 1, 4)]
+
+
+def test_the_pixel_auroc_is_scikit_learns():
+    truth = RNG.random(20_000) < 0.1
+    scores = np.exp(RNG.normal(truth - 4, 2).round(1)).astype(np.float32)
+    tally = PixelTally()
+    tally.add(scores[:500], truth[:500])
+    tally.add(scores[500:], truth[500:])
+    assert tally.auroc() == pytest.approx(roc_auc_score(truth, scores))
