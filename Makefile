@@ -83,5 +83,5 @@ $(VENV)/.base: $(VENV)/.tools $(KERNELS)
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.tools | $(VENV)/.base
-	$(INSTALL) --editable ".[cluster,geo,heic,search,torch]" --group dev
+	$(INSTALL) --editable ".[cluster,geo,heic,search,serve,torch]" --group dev
 	touch $@

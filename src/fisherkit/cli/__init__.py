@@ -31,6 +31,7 @@ _COMMANDS = (
     "duplicates",
     "explain",
     "units",
+    "serve",
     "check",
     "info",
 )

@@ -20,12 +20,12 @@ _KINDS = {
 }
 
 
-def check_kind(path: Path, *wanted: str) -> None:
-    """Refuse a file that is of none of the `wanted` kinds."""
+def check_kind(path: Path, *wanted: str) -> str:
+    """The file's kind. It is refused unless that is among the `wanted`."""
     from fisherkit.storage.objects import file_kind
 
     if (kind := file_kind(path)) in wanted:
-        return
+        return kind
     name, maker, _ = _KINDS[wanted[0]]
     if kind not in _KINDS:
         raise InputError(f"{path} is of the kind '{kind}', not {name}. Make one with `{maker}`.")

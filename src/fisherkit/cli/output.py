@@ -1,11 +1,12 @@
 """Results on standard output: tables for people, JSON lines for programs."""
 
-import json
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+from fisherkit.serving import records
 
 _METRIC_NAMES = {
     "n_images": "Images",
@@ -28,7 +29,7 @@ _GUESSING = (
 
 def print_json(record: Mapping[str, Any]) -> None:
     """One object on one line."""
-    print(json.dumps(record, default=lambda value: value.tolist()), flush=True)
+    print(records.as_json(record), flush=True)
 
 
 def print_table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) -> None:

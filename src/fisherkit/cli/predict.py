@@ -9,12 +9,10 @@ from fisherkit.cli.destinations import check_output
 from fisherkit.cli.options import ImageOptions, Json, ModelFile, Paths, RunOptions
 from fisherkit.cli.output import print_json, print_table
 from fisherkit.errors import InputError
+from fisherkit.serving.records import UNKNOWN, class_records
 
 if TYPE_CHECKING:
     from fisherkit import ImageClassifier
-    from fisherkit.arrays import FloatArray
-
-UNKNOWN = "unknown"
 
 
 def predict(
@@ -43,26 +41,17 @@ def predict(
     classifier, samples = images.open_classifier(model, run), images.find(paths)
     check_output(out, "table", model, samples=samples)
 
-    answers: Iterator[tuple[int, float | None, FloatArray]]
-    if reject_unfamiliar:
-        answers = classifier.iter_familiarity(samples, strict=images.strict)
-    else:
-        rows = classifier.iter_predict_proba(samples, strict=images.strict)
-        answers = ((row, None, probabilities) for row, probabilities in rows)
+    answers = class_records(
+        classifier,
+        samples,
+        top_k=top_k,
+        min_confidence=min_confidence,
+        reject_unfamiliar=reject_unfamiliar,
+        strict=images.strict,
+    )
 
     def records() -> Iterator[dict[str, Any]]:
-        for row, familiarity, probabilities in answers:
-            record: dict[str, Any] = {"path": samples[row].name}
-            if probabilities.max() < min_confidence or (familiarity or 0) < 0:
-                record |= {
-                    "labels": [UNKNOWN],
-                    "scores": [float(probabilities.max())],
-                    "unknown": True,
-                }
-            else:
-                record |= _answer(classifier, probabilities, top_k)
-            if familiarity is not None:
-                record["familiarity"] = familiarity
+        for record in answers:
             if as_json:
                 print_json(record)
             yield record
@@ -75,17 +64,6 @@ def predict(
             pass
     else:
         print_table([(each["path"], _as_text(each)) for each in records()])
-
-
-def _answer(
-    classifier: "ImageClassifier", probabilities: "FloatArray", top_k: int | None
-) -> dict[str, Any]:
-    order = (-probabilities).argsort(kind="stable")
-    if top_k is None and classifier.multilabel_:
-        order = order[probabilities[order] >= classifier.thresholds_[order]]
-    else:
-        order = order[: top_k or 1]
-    return {"labels": classifier.classes_[order].tolist(), "scores": probabilities[order].tolist()}
 
 
 def _as_text(record: dict[str, Any]) -> str:

@@ -8,6 +8,7 @@ from fisherkit.cli.index import IndexFile, open_index
 from fisherkit.cli.options import ImageOptions, Json, Paths, Report, RunOptions
 from fisherkit.cli.output import print_json, print_table
 from fisherkit.errors import InputError
+from fisherkit.serving.records import match_record
 
 
 def search(
@@ -29,7 +30,7 @@ def search(
     for row, matches in loaded.iter_search(samples, top_k, strict=images.strict):
         query = samples[row]
         if as_json:
-            print_json({"query": query.name, "matches": [each._asdict() for each in matches]})
+            print_json(match_record(query, matches))
         else:
             print_table([[query.name]])
             print_table((f"  {each.score:6.3f}", each.path) for each in matches)

@@ -43,7 +43,7 @@ def read_raster(
                 return _checked(pillow_raster(source).upright(orientation_of(source)))
         if isinstance(source, np.ndarray):
             return _checked(_from_array(source, band_axis))
-        with Path(source).open("rb") as file:
+        with (Path(source) if isinstance(source, str) else source).open("rb") as file:
             return _checked(_from_file(file, draft_pixels, band_axis))
 
 

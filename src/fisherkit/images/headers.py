@@ -113,6 +113,8 @@ def _of_tiff(file: BinaryIO, band_axis: BandAxis) -> Header:
         itemsize = page.dtype.itemsize
         # The result, a strip as large as it, and that strip's compressed and unpredicted forms.
         n_bytes = (2 if page.compression == 1 else 4) * layout.n_decoded * itemsize
+        if page.is_tiled:  # a tile is decoded whole, however little of it the image fills
+            n_bytes = max(n_bytes, math.prod(page.chunks) * itemsize)
         if needs_conversion(layout):
             n_bands = max(n_bands, 3)
             n_bytes += 8 * height * width

@@ -1,12 +1,13 @@
 """A sample before it is read (`Sample`) and after (`Picture` or `Bag`)."""
 
+import io
 import os
 import struct
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import xxhash
@@ -15,8 +16,6 @@ from PIL import ExifTags, Image
 from fisherkit.arrays import Array, BoolArray, FloatArray
 from fisherkit.errors import ChangedSampleError, InputError, UnreadableSampleError
 from fisherkit.forking import fork_safe_lock
-
-Source = Path | Image.Image | np.ndarray
 
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".tif", ".tiff", ".webp", ".bmp"}
@@ -34,11 +33,24 @@ _DECODING = fork_safe_lock()
 
 
 @dataclass(frozen=True, slots=True, eq=False)
+class FileBytes:
+    """An image file's content. Having no folder, it cannot lead a decoder to other files."""
+
+    data: bytes
+
+    def open(self, mode: str) -> BinaryIO:
+        return io.BytesIO(self.data)
+
+
+Source = Path | FileBytes | Image.Image | np.ndarray
+
+
+@dataclass(frozen=True, slots=True, eq=False)
 class Sample:
     """Where an image or a bag of descriptors is.
 
     Attributes:
-        source: An absolute path, a PIL image or an array.
+        source: An absolute path, a file's bytes, a PIL image or an array.
         name: What users are shown: the path as they gave it.
         mask: An image of the same size, not zero where patches may be used.
         is_bag: Whether the source holds descriptors rather than pixels.
@@ -248,7 +260,7 @@ def _stamps(sample: Sample) -> list[tuple[int, int, int]]:
 
 def _digest_of(source: Source) -> bytes:
     hasher = xxhash.xxh3_128()
-    if isinstance(source, Path):
+    if isinstance(source, Path | FileBytes):
         with source.open("rb") as file:
             while chunk := file.read(_CHUNK_BYTES):
                 hasher.update(chunk)

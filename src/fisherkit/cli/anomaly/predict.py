@@ -12,6 +12,7 @@ from fisherkit.cli.destinations import check_output
 from fisherkit.cli.options import Json, Paths, RunOptions
 from fisherkit.cli.output import print_json, print_table
 from fisherkit.errors import InputError
+from fisherkit.serving.records import defect_record
 
 if TYPE_CHECKING:
     from fisherkit.images.samples import Sample
@@ -56,8 +57,7 @@ def predict(
                 from fisherkit.reports.overlays import write_overlay
 
                 write_overlay(Path(files["overlay"]), detector, sample, found)
-            answer = {"score": found.score, "anomalous": found.anomalous, "boxes": found.boxes}
-            record = {"path": sample.name, **answer, **files}
+            record = defect_record(sample, found) | files
             if as_json:
                 print_json(record)
             yield record

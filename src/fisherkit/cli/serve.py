@@ -1,0 +1,86 @@
+"""fisherkit serve"""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+from fisherkit.cli.commands import argument, option
+from fisherkit.cli.kinds import check_kind, open_fitted
+from fisherkit.cli.options import ImageOptions, Json
+from fisherkit.cli.output import print_json, print_table
+from fisherkit.cli.process import tell
+from fisherkit.errors import InputError, import_extra
+
+_TOKEN = "FISHERKIT_TOKEN"
+
+
+def serve(
+    file: Annotated[Path, argument("FILE", "A classifier, a defect detector or an index.")],
+    *,
+    host: Annotated[
+        str, option("ADDRESS", "Where to listen; 0.0.0.0 is everywhere. [default: 127.0.0.1]")
+    ] = "127.0.0.1",
+    port: Annotated[int, option("N", "The port; 0 takes a free one. [default: 8000]")] = 8000,
+    body_limit: Annotated[str, option("SIZE", "Refuse a longer body. [default: 64M]")] = "64M",
+    pixel_limit: Annotated[
+        int, option("N", "Refuse an image of more pixels. [default: 50000000]")
+    ] = 50_000_000,
+    queue: Annotated[int, option("N", "Refuse a request while N wait. [default: 32]")] = 32,
+    max_pixels: Annotated[
+        int | None, option("N", "Shrink larger images to N pixels; 0 keeps their size.")
+    ] = None,
+    jobs: Annotated[int | None, option("N", "Compute threads. [default: all CPUs]")] = None,
+    memory: Annotated[str | None, option("SIZE", "The memory budget, such as 4G.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Answer for images that are posted over HTTP.
+
+    If FISHERKIT_TOKEN is set, clients must send it as a bearer token.
+    """
+    for module in ("fastapi", "uvicorn", "python_multipart"):
+        import_extra(module, "serve", "The service")
+    from fisherkit.runtime.context import parse_memory, using
+    from fisherkit.serving import server
+    from fisherkit.serving.app import create_app
+    from fisherkit.serving.tasks import TASKS
+    from fisherkit.serving.uploads import Limits
+
+    if not 0 <= port <= 65535:
+        raise InputError(f"--port is {port}. Give a number from 0 to 65535.")
+    for name, value, least in (("--pixel-limit", pixel_limit, 1), ("--queue", queue, 0)):
+        if value < least:
+            raise InputError(f"{name} is {value}. Give {least} or more.")
+    limits, token = Limits(parse_memory(body_limit), pixel_limit, queue), _token()
+    kind = check_kind(file, *TASKS)
+    with using(jobs=jobs, memory=memory):
+        app = create_app(_open(file, kind, max_pixels), kind, limits, token)
+
+    with server.listen(host, port) as listener:
+        url, route = server.url_of(listener), TASKS[kind].route
+        if token is None and not server.is_loopback(listener):
+            tell(f"Anyone who can reach this port may use the service. Set {_TOKEN} to limit that.")
+
+        def announce() -> None:
+            if as_json:
+                print_json({"url": url, "route": route, "kind": kind})
+            else:
+                print_table([("Post images to", url + route), ("Stop with", "Ctrl-C or SIGTERM")])
+
+        server.run(app, listener, announce)
+
+
+def _open(file: Path, kind: str, max_pixels: int | None) -> Any:
+    if max_pixels is None:
+        return open_fitted(file, kind)
+    if kind == "anomaly-detector":
+        raise InputError("A defect detector keeps its own resolution. Leave out --max-pixels.")
+    return ImageOptions(max_pixels=max_pixels).open(file)
+
+
+def _token() -> str | None:
+    if (token := os.environ.get(_TOKEN)) is None:
+        return None
+    # An empty one is a secret that failed to load, which must not leave the service open.
+    if not (token := token.strip()) or not (token.isascii() and token.isprintable()):
+        raise InputError(f"{_TOKEN} is empty or not plain ASCII. Set it to a secret, or unset it.")
+    return token

@@ -1,0 +1,1 @@
+"""Answering other programs: the HTTP service, and export to ONNX."""
