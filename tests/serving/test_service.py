@@ -3,13 +3,17 @@
 import http.client
 import io
 import json
+import multiprocessing
+import os
+import shutil
 import signal
-import socket
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,11 +22,12 @@ import uvicorn
 from PIL import Image
 
 import fisherkit as fk
-from fisherkit.runtime.context import using
 from fisherkit.serving import server
 from fisherkit.serving.app import create_app
+from fisherkit.serving.pool import Pool
 from fisherkit.serving.tasks import TASKS
 from fisherkit.serving.uploads import Limits
+from fisherkit.serving.worker import Setup
 from fisherkit.storage.objects import file_kind
 from tests.cli.running import finish, refusal, run, start
 from tests.fixtures.make import FOLDER
@@ -58,8 +63,8 @@ GOOD = png(IMAGES[0])
 
 
 class Client:
-    def __init__(self, port):
-        self.port = port
+    def __init__(self, port, pool=None):
+        self.port, self.pool = port, pool
 
     def connect(self):
         return closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=120))
@@ -85,12 +90,21 @@ class Client:
 
 
 @contextmanager
-def serving(file=CLASSIFIER, limits=LIMITS, token=None, jobs=2):
-    with using(jobs=jobs):
-        app = create_app(fk.load(file), file_kind(file), limits, token)
+def serving(file=CLASSIFIER, limits=LIMITS, jobs=1):
+    setup = Setup(partial(fk.load, file), file_kind(file), limits.pixels, 1 << 32)
+    with (
+        closing(Pool(file, setup, jobs, limits.waiting)) as pool,
+        in_front_of(pool, limits) as client,
+    ):
+        yield client
+
+
+@contextmanager
+def in_front_of(pool, limits=LIMITS, token=None):
+    app = create_app(pool, limits, token)
     service = uvicorn.Server(uvicorn.Config(app, lifespan="off", ws="none", log_config=None))
     with server.listen("127.0.0.1", 0) as listener:
-        client = Client(listener.getsockname()[1])
+        client = Client(listener.getsockname()[1], pool)
         (thread := threading.Thread(target=service.run, args=([listener],))).start()
         try:
             yield client
@@ -101,7 +115,7 @@ def serving(file=CLASSIFIER, limits=LIMITS, token=None, jobs=2):
 
 @pytest.fixture(scope="module")
 def client():
-    with serving() as client:
+    with serving(jobs=2) as client:
         yield client
 
 
@@ -117,10 +131,10 @@ def client():
         ("index-1", "search --top-k 3", "/search?top_k=3&"),
     ],
 )
-def test_the_answer_is_what_the_command_prints(name, command, route, tmp_path, monkeypatch):
+def test_the_answer_is_what_the_command_prints(name, command, route, client, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     file, files = FOLDER / f"{name}.fisher", {"a.png": GOOD, "b.tif": tiff(IMAGES[-1])}
-    with serving(file) as client:
+    with nullcontext(client) if file == CLASSIFIER else serving(file) as client:
         for path, data in files.items():
             (tmp_path / path).write_bytes(data)
             printed = run(*command.split(), file, path, "--json").record
@@ -222,14 +236,34 @@ def test_a_full_queue_refuses_at_once_and_recovers():
             pass
 
 
-def test_a_stalled_body_loses_its_place():
-    with serving(limits=Limits(100_000, 10_000, 0, upload_seconds=0.05), jobs=1) as client:
-        for _ in range(2):
+def test_a_stalled_body_loses_its_place(client):
+    with in_front_of(client.pool, Limits(100_000, 10_000, 8, upload_seconds=0.01)) as client:
+        for _ in range(11):
             assert client.ask(body=b"", headers={"Content-Length": 10})[0] == 408
 
 
-def test_a_token_guards_the_answers():
-    with serving(token="secret") as client:
+def test_a_worker_that_ends_is_replaced_by_one_of_the_same_model_only(tmp_path):
+    others = set(multiprocessing.active_children())
+
+    def end_worker():
+        (worker,) = set(multiprocessing.active_children()) - others
+        worker.kill()
+        worker.join()
+
+    with serving(file := Path(shutil.copy(CLASSIFIER, tmp_path))) as client:
+        expected = client.ask()
+        end_worker()
+        assert client.ask() == expected
+        end_worker()
+        fk.save(fk.load(FOLDER / "linear-1.fisher"), file)
+        for status, answer in (client.ask(), client.ask("/health", None)):
+            assert status == 503
+            assert "has changed" in answer["detail"]
+    assert set(multiprocessing.active_children()) == others
+
+
+def test_a_token_guards_the_answers(client):
+    with in_front_of(client.pool, token="secret") as client:
         for wrong in ("", "secret", "Basic secret", "Bearer", "Bearer secre", "Bearer sécret"):
             assert client.ask(headers={"Authorization": wrong})[0] == 401
         assert client.ask()[0] == 401
@@ -246,7 +280,8 @@ def test_a_token_guards_the_answers():
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no SIGTERM")
 def test_the_command_listens_on_loopback_and_sigterm_lets_a_request_finish(monkeypatch):
     monkeypatch.setenv("FISHERKIT_TOKEN", "secret\n")
-    process = start("serve", CLASSIFIER, "--port", 0, "--pixel-limit", 10_000, "--json")
+    options = ["--port", 0, "--pixel-limit", 10_000, "--jobs", 1, "--json"]
+    process = start("serve", CLASSIFIER, *options, start_new_session=True)
     try:
         host, port = json.loads(process.stdout.readline())["url"].rsplit(":", 1)
         client, token = Client(int(port)), {"Authorization": "Bearer secret"}
@@ -256,7 +291,7 @@ def test_the_command_listens_on_loopback_and_sigterm_lets_a_request_finish(monke
         with client.connect() as idle, client.begun(token) as connection:
             idle.request("GET", "/health")
             client.answer(idle)
-            process.send_signal(signal.SIGTERM)
+            os.killpg(process.pid, signal.SIGTERM)  # the worker too, as systemd does
             assert idle.sock.recv(1) == b""  # it has begun to stop
             time.sleep(0.3)
             connection.send(GOOD)
@@ -278,14 +313,16 @@ def test_the_command_listens_on_loopback_and_sigterm_lets_a_request_finish(monke
         ("linear-1 --port 65536", "--port is 65536"),
         ("linear-1 --queue -1", "--queue is -1"),
         ("linear-1 --body-limit lots", "Write it like"),
-        ("linear-1", "Give another --host or --port"),
     ],
 )
 def test_what_cannot_be_served_is_refused_at_the_start(arguments, message):
     name, *options = arguments.split()
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        port = taken.getsockname()[1]
-        assert message in refusal("serve", FOLDER / f"{name}.fisher", "--port", port, *options)
+    file = FOLDER / f"{name}.fisher"
+    assert message in refusal("serve", file, "--port", 0, "--jobs", 1, *options)
+
+
+def test_a_port_in_use_is_refused(client):
+    assert "another --host or --port" in refusal("serve", CLASSIFIER, "--port", client.port)
 
 
 def test_an_empty_token_and_a_missing_extra_are_refused(monkeypatch):

@@ -1,6 +1,8 @@
 """fisherkit serve"""
 
 import os
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,6 +14,7 @@ from fisherkit.cli.process import tell
 from fisherkit.errors import InputError, import_extra
 
 _TOKEN = "FISHERKIT_TOKEN"
+_MOST_WORKERS_BY_DEFAULT = 8  # each holds a copy of the model
 
 
 def serve(
@@ -29,8 +32,12 @@ def serve(
     max_pixels: Annotated[
         int | None, option("N", "Shrink larger images to N pixels; 0 keeps their size.")
     ] = None,
-    jobs: Annotated[int | None, option("N", "Compute threads. [default: all CPUs]")] = None,
-    memory: Annotated[str | None, option("SIZE", "The memory budget, such as 4G.")] = None,
+    jobs: Annotated[
+        int | None, option("N", "Worker processes. [default: all CPUs, up to 8]")
+    ] = None,
+    memory: Annotated[
+        str | None, option("SIZE", "Each worker's memory budget, such as 4G.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Answer for images that are posted over HTTP.
@@ -42,8 +49,10 @@ def serve(
     from fisherkit.runtime.context import parse_memory, using
     from fisherkit.serving import server
     from fisherkit.serving.app import create_app
+    from fisherkit.serving.pool import Pool
     from fisherkit.serving.tasks import TASKS
     from fisherkit.serving.uploads import Limits
+    from fisherkit.serving.worker import Setup
 
     if not 0 <= port <= 65535:
         raise InputError(f"--port is {port}. Give a number from 0 to 65535.")
@@ -52,10 +61,15 @@ def serve(
             raise InputError(f"{name} is {value}. Give {least} or more.")
     limits, token = Limits(parse_memory(body_limit), pixel_limit, queue), _token()
     kind = check_kind(file, *TASKS)
-    with using(jobs=jobs, memory=memory):
-        app = create_app(_open(file, kind, max_pixels), kind, limits, token)
+    with using(jobs=jobs, memory=memory) as run:
+        n_workers = run.jobs if jobs else min(run.jobs, _MOST_WORKERS_BY_DEFAULT)
+        budget = run.memory if memory else run.memory // n_workers
+    setup = Setup(partial(_open, file, kind, max_pixels), kind, pixel_limit, budget)
 
-    with server.listen(host, port) as listener:
+    with (
+        server.listen(host, port) as listener,
+        closing(Pool(file, setup, n_workers, queue)) as pool,
+    ):
         url, route = server.url_of(listener), TASKS[kind].route
         if token is None and not server.is_loopback(listener):
             tell(f"Anyone who can reach this port may use the service. Set {_TOKEN} to limit that.")
@@ -66,7 +80,7 @@ def serve(
             else:
                 print_table([("Post images to", url + route), ("Stop with", "Ctrl-C or SIGTERM")])
 
-        server.run(app, listener, announce)
+        server.run(create_app(pool, limits, token), listener, announce)
 
 
 def _open(file: Path, kind: str, max_pixels: int | None) -> Any:

@@ -9,13 +9,10 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import Message
 
-from fisherkit.images.band_axis import BandAxis
-from fisherkit.images.headers import read_header
 from fisherkit.images.samples import FileBytes, Sample
 from fisherkit.runtime.budget import format_bytes
 
 _UNNAMED = "image"
-_DECODING_BYTES_PER_PIXEL = 32  # of a compressed TIFF file with four bands of 16 bits
 
 
 @dataclass(frozen=True)
@@ -41,25 +38,6 @@ async def read_upload(request: Request, name: str | None, limits: Limits) -> Sam
         raise HTTPException(408, message, {"Connection": "close"}) from None
     except ClientDisconnect:
         raise HTTPException(400, "The body was cut short.") from None
-
-
-def check_pixels(sample: Sample, band_axis: BandAxis, most: int) -> None:
-    """Refuse, from its header, an image or a mask that would decode to too much."""
-    for source, name in ((sample.source, sample.name), (sample.mask, sample.mask_name)):
-        if source is None:
-            continue
-        header = read_header(source, name, band_axis=band_axis)
-        if header.height * header.width > most:
-            problem = f"{name} has {header.width:,} × {header.height:,} pixels"
-        elif header.decoding_bytes > _DECODING_BYTES_PER_PIXEL * most:
-            problem = f"Decoding {name} takes {format_bytes(header.decoding_bytes)}"
-        else:
-            continue
-        raise HTTPException(
-            413,
-            f"{problem}, which is over the limit of {most:,} pixels. "
-            "Send a smaller image, or serve with a higher --pixel-limit.",
-        )
 
 
 def _limited(request: Request, most: int) -> Request:

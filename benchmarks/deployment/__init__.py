@@ -1,0 +1,1 @@
+"""The HTTP service under wrk, and exported graphs in ONNX Runtime."""
