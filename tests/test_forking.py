@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from tests.systems import needs_posix
+
 SCRIPT = """
 import os, signal, threading, time
 import numpy as np
@@ -45,6 +47,7 @@ raise SystemExit(os.waitpid(child, 0)[1] != 0)
 """
 
 
+@needs_posix
 @pytest.mark.parametrize("activity", ["decoding", "limiting_blas", "building_a_kernel"])
 def test_a_child_predicts_whatever_another_thread_was_doing(activity, pytestconfig):
     subprocess.run([sys.executable, "-c", SCRIPT % activity], check=True, cwd=pytestconfig.rootpath)

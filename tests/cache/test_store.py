@@ -1,4 +1,3 @@
-import resource
 import shutil
 
 import numpy as np
@@ -11,6 +10,7 @@ from fisherkit.cache.store import FeatureStore
 from fisherkit.errors import InputError
 from fisherkit.runtime.context import using
 from fisherkit.runtime.executors import thread_map
+from tests.systems import needs_posix
 
 # Mostly zero bytes, which NumPy's byte strings strip from their ends.
 DIGESTS = [number.to_bytes(16, "little") for number in range(0, 30 * 64, 64)]
@@ -99,7 +99,10 @@ def test_no_file_stays_open(tmp_path):
     assert not [file for file in psutil.Process().open_files() if str(tmp_path) in file.path]
 
 
+@needs_posix
 def test_full_disk_damages_nothing(tmp_path):
+    import resource
+
     store = filled(tmp_path)
     paths = {path for path in tmp_path.rglob("*") if path.is_file()}
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)

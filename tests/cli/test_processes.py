@@ -13,6 +13,7 @@ from PIL import Image
 from tests.cli.running import finish, refusal, run, start
 from tests.spies import Encodings
 from tests.synthetic import TINY, as_options, stripes
+from tests.systems import IS_WINDOWS, needs_posix
 
 OPTIONS = as_options(TINY)
 
@@ -88,6 +89,7 @@ def test_full_standard_output_is_one_message(svm_file, texture_parts):
     assert (outcome.status, outcome.err) == (1, "Error: Cannot go on: No space left on device.\n")
 
 
+@needs_posix
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_signal_stops_busy_threads_and_leaves_nothing(texture_parts, encoder_file, tmp_path, stop):
     out = tmp_path / "model.fisher"
@@ -128,6 +130,7 @@ def unread(descriptor):
     os.dup2(writer, descriptor)
 
 
+@needs_posix
 @pytest.mark.parametrize(("spoil", "descriptor"), [(os.close, 1), (os.close, 2), (unread, 2)])
 def test_a_lost_stream_harms_neither_the_work_nor_the_other_stream(
     svm_file, texture_parts, tmp_path, spoil, descriptor
@@ -158,7 +161,7 @@ def test_killed_run_goes_on_where_it_was(texture_parts, svm_file, tmp_path, monk
         assert process.stdout.readline() == "paused\n"
     finally:
         process.kill()
-    assert finish(process).status == -signal.SIGKILL and not out.exists()
+    assert finish(process).status == (1 if IS_WINDOWS else -signal.SIGKILL) and not out.exists()
 
     encodings = Encodings(monkeypatch)
     assert run(*command).err == "4 of 36 samples are not in the cache yet.\n"
@@ -179,6 +182,7 @@ def test_two_runs_share_a_cache(texture_parts, svm_file, tmp_path):
         assert (tmp_path / name).read_bytes() == svm_file.read_bytes()
 
 
+@needs_posix
 @pytest.mark.parametrize("is_cached", [False, True])
 def test_full_disk_is_a_clear_error_that_damages_nothing(
     texture_parts, svm_file, hybrid_file, tmp_path, is_cached

@@ -5,6 +5,7 @@ import pytest
 from fisherkit.datasets.dataset import dataset_parts, find_samples, load_dataset
 from fisherkit.errors import InputError
 from tests.datasets.file_trees import listed, touch
+from tests.systems import needs_posix
 
 
 def test_class_folders_without_the_clutter(tmp_path):
@@ -26,6 +27,7 @@ def test_loose_images_and_empty_folders_get_a_notice(tmp_path, caplog):
     assert caplog.messages[1].endswith(": empty.")
 
 
+@needs_posix
 def test_links_are_followed_once_and_never_upwards(tmp_path):
     touch(tmp_path, "data/train/a/1.png", "data/train/b/2.png", "data/test/a/3.png", "far/c/4.png")
     train = tmp_path / "data/train"

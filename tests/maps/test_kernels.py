@@ -2,14 +2,15 @@
 
 import numpy as np
 import pytest
-import torch
 from scipy import ndimage
-from torch.nn import functional
 
 from fisherkit.encoding.mixture import Mixture
 from fisherkit.maps.features import CELL, CellChannel
 from fisherkit.maps.network import MapNetwork, spare_cells
 from fisherkit.maps.views import CROP, _blends
+
+torch = pytest.importorskip("torch")
+functional = torch.nn.functional
 
 LENGTHS = (5, 7, 3, 4)
 

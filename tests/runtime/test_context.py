@@ -9,6 +9,7 @@ import pytest
 from fisherkit.errors import InputError
 from fisherkit.runtime.context import current, scratch_folder, using
 from fisherkit.runtime.executors import thread_map
+from tests.systems import needs_posix
 
 BUSY_RUN = """
 import signal, sys, time
@@ -120,6 +121,7 @@ def test_the_library_installs_no_signal_handler():
         assert signal.getsignal(signal.SIGTERM) == before
 
 
+@needs_posix
 @pytest.mark.parametrize("mode", ["stuck", "busy"])
 def test_ctrl_c_stops_the_run_and_removes_its_scratch(start_run, tmp_path, mode):
     process, _ = start_run(mode)

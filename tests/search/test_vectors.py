@@ -11,6 +11,7 @@ from fisherkit.evaluation.retrieval import evaluate_index
 from fisherkit.search import exact, groups
 from fisherkit.search.compressed import CompressedVectors
 from tests.search.scenes import clustered
+from tests.systems import needs_posix
 
 
 def rows_of(results):
@@ -208,6 +209,7 @@ assert os.wait()[1] == 0
 """
 
 
+@needs_posix
 def test_a_forked_child_compresses_and_searches_after_its_parent():
     pytest.importorskip("faiss")
     assert subprocess.run([sys.executable, "-c", FORKING]).returncode == 0

@@ -1,11 +1,14 @@
 import errno
 import os
+import re
 import stat
+from pathlib import Path
 
 import pytest
 
 from fisherkit.errors import InputError
 from fisherkit.storage.atomic import atomic_output, check_writable, remove_abandoned
+from tests.systems import IS_WINDOWS, needs_posix
 
 
 def test_output_appears_only_on_success_with_usual_permissions(tmp_path):
@@ -21,6 +24,7 @@ def test_output_appears_only_on_success_with_usual_permissions(tmp_path):
     assert set(tmp_path.iterdir()) == {usual, path}
 
 
+@needs_posix
 @pytest.mark.parametrize("mode", [0o600, 0o640, 0o666])
 @pytest.mark.parametrize("name", ["file", "link"])
 def test_replaced_file_keeps_its_mode_and_owner_and_is_never_more_open(tmp_path, mode, name):
@@ -62,6 +66,7 @@ def test_failure_leaves_the_old_output(tmp_path, failure, raised, message):
     assert list(tmp_path.iterdir()) == [path]
 
 
+@needs_posix
 def test_link_is_written_through(tmp_path):
     (tmp_path / "link").symlink_to(tmp_path / "real")
     with atomic_output(tmp_path / "link") as temporary:
@@ -75,20 +80,20 @@ def test_link_is_written_through(tmp_path):
     [
         ("absent/model", "does not exist"),
         ("folder", "is a folder"),
-        ("file/model", "not a directory"),
-        ("pipe", "not an ordinary file"),
+        ("file/model", "does not exist" if IS_WINDOWS else "not a directory"),
+        (os.devnull, "not an ordinary file"),
         ("n" * 300, "too long"),
     ],
 )
 def test_impossible_places_are_refused(tmp_path, name, cause):
     (tmp_path / "folder").mkdir()
     (tmp_path / "file").touch()
-    os.mkfifo(tmp_path / "pipe")
-    with pytest.raises(InputError, match=f"{name}.*{cause}"):
+    with pytest.raises(InputError, match=f"{re.escape(str(Path(name)))}.*{cause}"):
         check_writable(tmp_path / name)
 
 
-@pytest.mark.skipif(os.geteuid() == 0, reason="root may write anywhere")
+@needs_posix
+@pytest.mark.skipif(not IS_WINDOWS and os.geteuid() == 0, reason="root may write anywhere")
 def test_folder_without_permission_is_refused(tmp_path):
     (tmp_path / "locked").mkdir(mode=0o500)
     with pytest.raises(InputError, match="permission denied"):

@@ -1,6 +1,7 @@
 """Results kept in the cache, so that a run that was stopped goes on where it was."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
 from fisherkit.cache.keys import cache_key
@@ -44,7 +45,8 @@ class Checkpoint(Generic[Value]):
     def discard(self) -> None:
         """Remove the value, if there is one."""
         if self._path is not None:
-            self._path.unlink(missing_ok=True)
+            with suppress(OSError):  # Windows may refuse while it is mapped
+                self._path.unlink()
 
 
 def remember(key_parts: tuple[Any, ...], compute: Callable[[], Value]) -> Value:

@@ -22,7 +22,7 @@ class ShardDirectory:
         """Record that the shard of this name holds the digests."""
         for path, keys in self._by_file(digests).items():
             try:
-                with path.open("a", encoding="ascii") as file:
+                with path.open("a", encoding="ascii", newline="") as file:
                     file.write("".join(f"\n{key} {name}" for key in keys))
             except OSError as error:
                 raise write_error(path, error) from error

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from io import FileIO
 from itertools import pairwise
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import numpy as np
 from fisherkit.arrays import Array, IntArray
 from fisherkit.errors import InputError
 from fisherkit.runtime.context import current
+from fisherkit.storage.reading import stamp_of
 from fisherkit.storage.tensors import DamagedFileError, TensorFile, write_tensors
 
 DIGEST_BYTES = 16
@@ -75,28 +77,30 @@ class DiskShard:
         by_row = step == 1 and gap_bytes > _CHEAP_GAP_BYTES
         longest_run = 1 if by_row else max(1, _MOST_BYTES_A_READ // row_bytes)
         try:
-            descriptor = os.open(self.path, os.O_RDONLY)
-            try:
+            with FileIO(self.path) as file:
                 for row, place, count in _runs(rows, places, longest_run):
                     target, start = out[place : place + count], self.offset + row * row_bytes
                     if by_row or (step == 1 and gap_bytes == 0):
-                        self._fill(target, descriptor, start + _ITEM_BYTES * first)
+                        self._fill(target, file, start + _ITEM_BYTES * first)
                     else:
                         whole = np.empty((count, self.width), np.float16)
-                        self._fill(whole, descriptor, start)
+                        self._fill(whole, file, start)
                         target[...] = whole[:, columns]
-            finally:
-                os.close(descriptor)
         except OSError as error:
             raise self._lost(error) from error
 
-    def _fill(self, target: Array, descriptor: int, start: int) -> None:
-        if os.preadv(descriptor, [target.data], start) != target.nbytes:
+    def _fill(self, target: Array, file: FileIO, start: int) -> None:
+        if hasattr(os, "preadv"):  # one system call for two
+            n_read = os.preadv(file.fileno(), [target.data], start)
+        else:
+            file.seek(start)
+            n_read = file.readinto(target.data)
+        if n_read != target.nbytes:
             raise DamagedFileError(f"{self.path} was cut while in use. Run again to rebuild it.")
 
-    def _identity(self) -> tuple[str, int]:
+    def _identity(self) -> tuple[str, tuple[int, ...]]:
         try:
-            return self.path, Path(self.path).stat().st_ctime_ns
+            return self.path, stamp_of(Path(self.path))
         except OSError as error:
             raise self._lost(error) from error
 

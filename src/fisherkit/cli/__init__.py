@@ -11,7 +11,14 @@ from typing import NoReturn
 import click
 
 from fisherkit.cli.commands import Command
-from fisherkit.cli.process import flush_results, prepare_streams, tell, unwinding_on_sigterm
+from fisherkit.cli.process import (
+    flush_results,
+    given_arguments,
+    is_closed_pipe,
+    prepare_streams,
+    tell,
+    unwinding_on_sigterm,
+)
 from fisherkit.errors import InputError
 from fisherkit.runtime.threads import has_running_tasks
 
@@ -107,16 +114,16 @@ def _run(arguments: Sequence[str] | None) -> None:
     logger.addHandler(handler)
     try:
         try:
-            app(args=arguments, prog_name="fisherkit")
+            app(args=given_arguments() if arguments is None else arguments, prog_name="fisherkit")
         finally:
             flush_results()
-    except BrokenPipeError:  # its reader has what it wants, as `head` does
-        sys.exit(1)
     except InputError as error:
         _fail(str(error), 2)
     except MemoryError:
         _fail("Out of memory. Give a smaller --memory, fewer --jobs or smaller settings.", 1)
     except OSError as error:
+        if is_closed_pipe(error):  # its reader has what it wants, as `head` does
+            sys.exit(1)
         place = error.filename or "Cannot go on"
         _fail(f"{place}: {error.strerror or error}.", 1)
     except KeyboardInterrupt:

@@ -1,5 +1,6 @@
 """What the command line does to its process, and a library must not: signals and streams."""
 
+import errno
 import io
 import os
 import signal
@@ -7,28 +8,52 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from glob import glob
 from pathlib import Path
 from typing import NoReturn, TextIO
 
 _STREAMS = ("stdin", "stdout", "stderr")
+_STOPS = [getattr(signal, name) for name in ("SIGTERM", "SIGBREAK") if hasattr(signal, name)]
 
 
 @contextmanager
 def unwinding_on_sigterm() -> Iterator[None]:
-    """Let SIGTERM clean up as Ctrl-C does, unless the caller handles or ignores it."""
+    """Let SIGTERM or Ctrl-Break clean up as Ctrl-C does, unless the caller has seen to it."""
 
     def unwind(number: int, frame: object) -> NoReturn:
         raise SystemExit(128 + number)
 
     is_main_thread = threading.current_thread() is threading.main_thread()
-    if not is_main_thread or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
-        yield
-        return
-    signal.signal(signal.SIGTERM, unwind)
+    ours = [each for each in _STOPS if is_main_thread and signal.getsignal(each) == signal.SIG_DFL]
+    for number in ours:
+        signal.signal(number, unwind)
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        for number in ours:
+            signal.signal(number, signal.SIG_DFL)
+
+
+def given_arguments() -> list[str]:
+    """The process's arguments. On Windows the shell leaves `*`, `?` and `~` to the program."""
+    if sys.platform != "win32":
+        return sys.argv[1:]
+    return [each for argument in sys.argv[1:] for each in _expanded(argument)]
+
+
+def _expanded(argument: str) -> list[str]:
+    """Click would also take the brackets of a[1].png for a pattern, and read a1.png."""
+    if argument.startswith(("~/", "~\\")):
+        argument = str(Path(argument).expanduser())
+    is_pattern = "*" in argument or "?" in argument
+    matches = glob(argument.replace("[", "[[]"), recursive=True) if is_pattern else []  # noqa: PTH207
+    return sorted(matches) or [argument]
+
+
+def is_closed_pipe(error: OSError) -> bool:
+    """Whether a write failed because its reader has left. Windows calls that invalid."""
+    is_invalid = sys.platform == "win32" and error.errno == errno.EINVAL and error.filename is None
+    return is_invalid or isinstance(error, BrokenPipeError)
 
 
 def prepare_streams() -> None:

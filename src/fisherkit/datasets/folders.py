@@ -52,7 +52,7 @@ def list_files(
         for entry in _visible_entries(real):
             if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
                 below = (prefix + entry.name + os.sep, os.path.realpath(entry))
-                if not entry.is_symlink():
+                if Path(below[1]) == Path(entry):  # neither a link nor a junction of Windows
                     pending.appendleft(below)
                 # Links wait, so that a folder goes by its own name. One that leads upwards
                 # would bring in other classes or the test images.

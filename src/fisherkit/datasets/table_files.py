@@ -87,7 +87,7 @@ class _FileFinder:
         prefix = "" if is_absolute else self._prefix
         for direct in (prefix + cell, prefix + path):
             if os.path.isfile(direct):
-                return [direct]
+                return [direct.replace("/", os.sep)]
         parts = _parts(path) or [path]
         parent = os.path.dirname(prefix + path)
         if (is_absolute or ".." in parts) and os.path.isdir(parent):
@@ -98,7 +98,7 @@ class _FileFinder:
         at_least = len(parts) - self._shared_depth if is_absolute else len(parts)
         if found := self._below.closest(parts, at_least):
             return [self._prefix + file.removeprefix(self._root) for file in found]
-        return [path] if os.path.isfile(path) else []
+        return [path.replace("/", os.sep)] if os.path.isfile(path) else []
 
     @cached_property
     def _root(self) -> str:

@@ -16,6 +16,7 @@ from PIL import ExifTags, Image
 from fisherkit.arrays import Array, BoolArray, FloatArray
 from fisherkit.errors import ChangedSampleError, InputError, UnreadableSampleError
 from fisherkit.forking import fork_safe_lock
+from fisherkit.storage.reading import stamp_of
 
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".tif", ".tiff", ".webp", ".bmp"}
@@ -250,12 +251,11 @@ def _matrix_members(path: Path) -> list[str]:
     return sorted(members)
 
 
-def _stamps(sample: Sample) -> list[tuple[int, int, int]]:
+def _stamps(sample: Sample) -> list[tuple[int, ...]]:
     try:
-        files = [each.stat() for each in (sample.source, sample.mask) if isinstance(each, Path)]
+        return [stamp_of(each) for each in (sample.source, sample.mask) if isinstance(each, Path)]
     except (OSError, ValueError):
         return []
-    return [(file.st_ino, file.st_size, file.st_ctime_ns) for file in files]
 
 
 def _digest_of(source: Source) -> bytes:

@@ -1,7 +1,6 @@
 """Windows of a TIFF file, from the tiles or strips that they touch."""
 
 import math
-import os
 import threading
 import weakref
 from collections import OrderedDict
@@ -22,6 +21,7 @@ from fisherkit.images.tiff import as_raster, needs_conversion, quiet_about_no_da
 from fisherkit.images.tiff_layout import check_complete, find_layout, mask_of
 from fisherkit.images.window_reader import WindowReader
 from fisherkit.images.windows import Size, Window
+from fisherkit.storage.reading import open_replaceable, read_at
 
 _KEPT_BYTES = 32 << 20  # of decoded tiles, for the margins that neighbouring windows share
 _JPEG = (COMPRESSION.JPEG, COMPRESSION.OJPEG)  # whose decoder turns YCbCr into RGB
@@ -44,7 +44,8 @@ class TiffReader(WindowReader):
             self._pages = layout.band_pages(level)
             page = self._pages[0].keyframe if self._pages else layout.page
             self._mask = mask_of(layout.page, tiff, like=page)
-        self._file = tiff.filehandle.fileno()
+        self._file = open_replaceable(path)  # tifffile moves the position of its own
+        weakref.finalize(self, self._file.close)
         self.full_size = layout.shape[:2]
         self.size = (page.imagelength, page.imagewidth) if self._pages else self.full_size
         factors = np.divide(self.full_size, self.size).tolist()
@@ -153,7 +154,7 @@ class TiffReader(WindowReader):
         return part
 
     def _bytes(self, offset: int, count: int) -> bytes:
-        if len(data := os.pread(self._file, count, offset)) < count:
+        if len(data := read_at(self._file, count, offset)) < count:
             raise ValueError("it is truncated")
         return data
 

@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import sys
 import tempfile
 from typing import Any
 
@@ -13,6 +14,9 @@ from fisherkit.runtime.budget import require_disk
 from fisherkit.runtime.context import scratch_folder
 from fisherkit.runtime.memory_choices import array_fits_in_memory
 from fisherkit.storage.atomic import write_error
+
+if sys.platform == "win32":
+    from fisherkit.storage.win32 import release_pages
 
 
 def allocate(shape: tuple[int, int], dtype: DTypeLike, purpose: str) -> Array:
@@ -41,5 +45,8 @@ def release(array: Array) -> None:
     # A caller's own np.memmap may be copy-on-write, and would lose its changes.
     is_ours = isinstance(owner, mmap.mmap) and not isinstance(array, np.memmap)
     is_large = not array_fits_in_memory(array.nbytes)
-    if is_ours and is_large and hasattr(mmap, "MADV_DONTNEED"):
-        owner.madvise(mmap.MADV_DONTNEED)
+    if is_ours and is_large:
+        if sys.platform == "win32":
+            release_pages(np.frombuffer(owner, np.uint8).ctypes.data, len(owner))
+        else:
+            owner.madvise(mmap.MADV_DONTNEED)

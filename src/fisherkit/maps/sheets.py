@@ -1,6 +1,5 @@
 """The labelled parts of the rasters, kept on disk for training, and which of them are held out."""
 
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -19,6 +18,7 @@ from fisherkit.maps.labelled import Block, LabelledRasters, numbered
 from fisherkit.maps.legend import Mark
 from fisherkit.pipeline.tiles import Tile, Tiling
 from fisherkit.runtime.progress import notice_once, track
+from fisherkit.storage.reading import read_at
 
 _MOST_BLOCKS = 512
 _SQUARE = 256  # pixels. Dense labels are held out in such squares.
@@ -48,14 +48,14 @@ class Sheet:
 
     def planes(self) -> FloatArray:
         """(bands, H, W), whitened, with the margin."""
-        data = os.pread(self.file.fileno(), 2 * int(np.prod(self.shape)), self.offset)
+        data = read_at(self.file, 2 * int(np.prod(self.shape)), self.offset)
         return widen(np.frombuffer(data, np.float16).reshape(self.shape[0], -1)).reshape(self.shape)
 
     def classes(self, cells: BoolArray | None = None) -> IntArray:
         """Each pixel's class from 1, without the margin; 0 for no label, or outside `cells`."""
         height, width = (CELL * side for side in self.regions.shape)
         start = self.offset + 2 * int(np.prod(self.shape))
-        data = os.pread(self.file.fileno(), height * width, start)
+        data = read_at(self.file, height * width, start)
         classes = np.frombuffer(data, np.uint8).reshape(height, width)
         return classes if cells is None else classes * cells.repeat(CELL, 0).repeat(CELL, 1)
 

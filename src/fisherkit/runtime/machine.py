@@ -14,7 +14,8 @@ _MEMBERSHIP = Path("/proc/self/cgroup")
 
 def usable_cpus() -> int:
     """Like `joblib.cpu_count`, whose import would slow down every command."""
-    counts = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()]
+    process = psutil.Process()
+    counts = [len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count()]
     for group in _control_groups("cpu"):
         quota = _numbers(group / "cpu.max") or (
             _numbers(group / "cpu.cfs_quota_us") + _numbers(group / "cpu.cfs_period_us")

@@ -66,7 +66,7 @@ class Catalogue:
         if self.shows_relative and root.is_relative_to(Path.cwd()):
             root = root.relative_to(Path.cwd())
         prefix = as_prefix(root)
-        return [prefix + name.replace("/", os.sep) for name in names]
+        return [prefix + name for name in (names if os.sep == "/" else map(_native, names))]
 
     def rows_of(self, other: "Catalogue") -> IntArray:
         """For each row of `other`, a row of this catalogue with the same content, or -1."""
@@ -95,6 +95,12 @@ class Catalogue:
 
         is_moved = n_found(moved) >= max(1, n_found(self.root))
         return replace(self, root=moved if is_moved else self.root, route=None)
+
+
+def _native(name: str) -> str:
+    """With the system's separator, except within the name of an HDF5 dataset."""
+    file, colon, member = name.partition(":")
+    return file.replace("/", os.sep) + colon + member
 
 
 def place_of(sample: Sample) -> str:

@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,8 +11,11 @@ from pathlib import Path
 
 from fisherkit.errors import InputError
 
+if sys.platform == "win32":
+    from fisherkit.storage import win32
+
 _NO_SPACE = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
-_NOT_ALLOWED = {errno.EACCES, errno.EPERM, errno.EROFS}
+_NOT_ALLOWED = {errno.EACCES, errno.EPERM, errno.EROFS, errno.EBUSY}
 _PARTIAL = ".partial-"
 _ABANDONED_AFTER_SECONDS = 3600
 
@@ -19,7 +23,11 @@ _ABANDONED_AFTER_SECONDS = 3600
 def check_writable(path: str | os.PathLike[str]) -> None:
     """Refuse, before the long work, a place where `atomic_output` would fail."""
     with _temporary_beside(Path(path)):
-        pass
+        if sys.platform == "win32":
+            try:
+                win32.check_replaceable(Path(os.path.realpath(path)))
+            except OSError as error:
+                raise write_error(Path(path), error) from error
 
 
 @contextmanager
@@ -37,7 +45,10 @@ def atomic_output(path: str | os.PathLike[str]) -> Iterator[Path]:
                 os.fsync(file.fileno())
             target = Path(os.path.realpath(path))
             _copy_permissions(target, temporary)
-            temporary.replace(target)
+            if sys.platform == "win32":
+                win32.replace(temporary, target, temporary.with_name(f"{temporary.name}.old"))
+            else:
+                temporary.replace(target)
         except OSError as error:
             is_ours = error.filename is None or str(error.filename) == str(temporary)
             if error.errno in _NO_SPACE or (error.errno in _NOT_ALLOWED and is_ours):
@@ -67,6 +78,8 @@ def write_error(path: Path, error: OSError) -> InputError:
     """The message for a failure to write `path`."""
     if error.errno in _NO_SPACE:
         reason = "the disk is full. Free some space or choose another place"
+    elif error.errno == errno.EBUSY:
+        reason = "another program has it open. Close it there or choose another name"
     elif error.errno == errno.ENOENT:
         reason = f"the folder {path.parent} does not exist. Create it or choose another place"
     else:
@@ -102,9 +115,10 @@ def _create(temporary: Path, path: Path, target: Path) -> None:
 
 def _copy_permissions(old: Path, new: Path) -> None:
     """As far as it is allowed: only root gives a file away, and some disks have no modes."""
-    with suppress(OSError):
-        os.chown(new, -1, old.stat().st_gid)
-        os.chown(new, old.stat().st_uid, -1)
+    if sys.platform != "win32":
+        with suppress(OSError):
+            os.chown(new, -1, old.stat().st_gid)
+            os.chown(new, old.stat().st_uid, -1)
     with suppress(OSError):
         shutil.copystat(old, new)  # the mode and any access list, but the times too
     with suppress(OSError):

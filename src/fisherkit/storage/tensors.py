@@ -21,6 +21,7 @@ from fisherkit.arrays import Array
 from fisherkit.errors import InputError
 from fisherkit.forking import cached_property
 from fisherkit.storage.atomic import atomic_output
+from fisherkit.storage.reading import open_replaceable
 
 FORMAT_VERSION = 1
 DTYPE_CODES: dict[str, str] = {
@@ -85,7 +86,7 @@ class TensorFile:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
         try:
-            self._file = self.path.open("rb")
+            self._file = open_replaceable(self.path)
             self.close = weakref.finalize(self, self._file.close)
             self.n_bytes = os.fstat(self._file.fileno()).st_size
             self._entries = self._read_header()

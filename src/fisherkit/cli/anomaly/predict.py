@@ -84,6 +84,8 @@ def _without_outputs(samples: "list[Sample]", paths: list[str]) -> "list[Sample]
 def _stems(samples: "list[Sample]") -> list[Path]:
     """Each image's path below the folder that all share. Namesakes keep their extensions."""
     files = [Path(os.path.normpath(str(each.source))) for each in samples]
+    if len({Path(each.anchor) for each in files}) > 1:
+        raise InputError("The images are on several drives. Run the command once for each.")
     root = os.path.commonpath([each.parent for each in files])
     counts = Counter(str(each.with_suffix("")).casefold() for each in set(files))
     return [

@@ -10,6 +10,7 @@ import huggingface_hub
 import transformers
 
 from fisherkit.errors import InputError
+from fisherkit.storage.reading import stamp_of
 
 CONFIG, _WEIGHTS = "config.json", "model*.safetensors"
 PROCESSORS = ("preprocessor_config.json", "processor_config.json")
@@ -46,7 +47,7 @@ def digest(folder: Path, name: str) -> str:
         )
     try:
         paths = [folder / CONFIG, *weights]
-        return _digest_files(*((p, p.stat().st_size, p.stat().st_ctime_ns) for p in paths))
+        return _digest_files(*((path, stamp_of(path)) for path in paths))
     except OSError as error:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}. Check it.") from error
 
@@ -72,9 +73,9 @@ def first_line(error: Exception) -> str:
 
 
 @cache
-def _digest_files(*stamps: tuple[Path, int, int]) -> str:
+def _digest_files(*stamps: tuple[Path, tuple[int, ...]]) -> str:
     hasher = hashlib.sha256()
-    for path, _, _ in stamps:
+    for path, _ in stamps:
         with path.open("rb") as file:
             hashlib.file_digest(file, lambda: hasher)
     return hasher.hexdigest()
