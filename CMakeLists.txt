@@ -7,6 +7,23 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
 
+if(WIN32)
+  # MSVC has no vector extensions, and GCC for Windows misaligns AVX values on the stack.
+  if(NOT MINGW OR NOT CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+    message(FATAL_ERROR "On Windows the kernels need Clang for MinGW, not ${CMAKE_CXX_COMPILER}. "
+                        "Install a wheel, or see docs/deployment.md.")
+  endif()
+  add_compile_definitions(_USE_MATH_DEFINES)
+  add_link_options(-static)  # so that a module needs no DLL but Python's and Windows' own
+  if(SKBUILD AND FISHERKIT_RUNTIME_LICENCE)
+    install(FILES ${FISHERKIT_RUNTIME_LICENCE} DESTINATION ${SKBUILD_METADATA_DIR}/licenses/mingw-w64)
+  endif()
+endif()
+
+if(CMAKE_CXX_COMPILER_ID MATCHES "Clang")
+  add_compile_options(-Wno-inline-namespace-reopened-noninline)  # see cpp/common.h
+endif()
+
 option(FISHERKIT_TESTS "Build the kernels' C++ tests in place of the Python modules" OFF)
 
 # The same sources are compiled once for each instruction set; Python picks one at import.

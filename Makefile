@@ -12,7 +12,7 @@ CPP := $(shell find cpp benchmarks -name '*.h' -o -name '*.cpp')
 INSTALL := $(BIN)/pip install --quiet --no-build-isolation
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS
 
-.PHONY: help demo test lint format docs examples wheel-check lowest kernel-tests sanitize aarch64 tiny-benchmarks clean
+.PHONY: help demo test lint format docs examples wheel-check lowest kernel-tests sanitize aarch64 windows-wheel wine tiny-benchmarks clean
 
 help:  ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-16s %s\n", $$1, $$2 }' Makefile
@@ -27,6 +27,7 @@ lint: $(VENV)/.dev  ## Check style, types and the order of imports
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/mypy --platform win32 --cache-dir .mypy_win32_cache
 	$(BIN)/lint-imports
 	$(BIN)/clang-format --dry-run --Werror $(CPP)
 
@@ -61,6 +62,12 @@ sanitize: $(VENV)/.tools  ## The same, under the address and undefined-behaviour
 
 aarch64: $(VENV)/.tools  ## The same, cross-compiled for ARM and run under qemu
 	$(call kernel_tests,aarch64,--toolchain $(CURDIR)/cpp/tests/aarch64.cmake)
+
+windows-wheel: $(VENV)/.tools  ## Cross-compile a wheel for Windows, into build/windows/dist
+	PATH="$(abspath $(BIN)):$$PATH" bash .ci/build-windows-wheel $(BIN)/python
+
+wine: windows-wheel $(VENV)/.base  ## Run that wheel's demo and the tests under Wine
+	bash .ci/check-wine $(BIN)/python $(PYTEST_FLAGS)
 
 tiny-benchmarks: $(VENV)/.dev  ## Check that the benchmarks with a tiny mode still run
 	set -e; scratch=$$(mktemp -d); trap 'rm -rf "$$scratch"' EXIT; \

@@ -8,9 +8,8 @@ on:
 permissions:
   contents: read
 
-# No Windows: the feature store needs POSIX. The settings are under tool.cibuildwheel in
-# pyproject.toml.
 jobs:
+  # The settings are under tool.cibuildwheel in pyproject.toml.
   wheels:
     strategy:
       fail-fast: false
@@ -26,3 +25,46 @@ jobs:
         with:
           name: dist-${{ matrix.os }}
           path: dist
+
+  # Cross-compiled, as the wheel that `make wine` tests is.
+  windows-wheel:
+    strategy:
+      fail-fast: false
+      matrix:
+        python: ["3.11", "3.12", "3.13", "3.14"]
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: ${{ matrix.python }}
+      - uses: mamba-org/setup-micromamba@v2
+      - run: sudo apt-get update && sudo apt-get install -y clang-19 lld-19 g++-mingw-w64-x86-64-posix
+      - run: make windows-wheel
+      - uses: actions/upload-artifact@v4
+        with:
+          name: dist-windows-${{ matrix.python }}
+          path: build/windows/dist
+
+  windows-test:
+    needs: windows-wheel
+    strategy:
+      fail-fast: false
+      matrix:
+        python: ["3.11", "3.12", "3.13", "3.14"]
+    runs-on: windows-2025
+    defaults:
+      run:
+        shell: bash
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: ${{ matrix.python }}
+      - uses: actions/download-artifact@v4
+        with:
+          name: dist-windows-${{ matrix.python }}
+          path: dist
+      - run: python -m pip install dist/*.whl hypothesis pytest safetensors
+      - run: fisherkit demo
+      - run: pytest tests/cache tests/storage tests/test_fixtures.py tests/test_win32.py

@@ -1,0 +1,10 @@
+# For Windows, from Debian's clang-19, lld-19 and g++-mingw-w64-x86-64-posix.
+set(CMAKE_SYSTEM_NAME Windows)
+set(CMAKE_SYSTEM_PROCESSOR AMD64)
+set(CMAKE_CXX_COMPILER clang++-19)
+set(CMAKE_CXX_COMPILER_TARGET x86_64-w64-mingw32)
+set(CMAKE_RC_COMPILER x86_64-w64-mingw32-windres)
+set(CMAKE_STRIP x86_64-w64-mingw32-strip CACHE FILEPATH "")
+set(CMAKE_EXE_LINKER_FLAGS_INIT "-fuse-ld=lld -pthread")
+set(CMAKE_MODULE_LINKER_FLAGS_INIT "-fuse-ld=lld -pthread")
+set(FISHERKIT_RUNTIME_LICENCE /usr/share/doc/mingw-w64-common/copyright)
