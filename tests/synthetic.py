@@ -11,6 +11,7 @@ TINY = {
     "n_components": 4,
     "mixture_descriptors": 2000,
 }
+PLAIN = {"symmetry": False}  # where a test needs turned or mirrored stripes to look new
 TINY_MLP = {"outputs": 8, "hidden": (16,), "max_epochs": 30}
 TINY_FISHNET = {"windows": (2,), "layer_scores": 4, "layer_dimensions": 6, "layer_components": 2}
 

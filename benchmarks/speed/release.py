@@ -16,7 +16,7 @@ from benchmarks.speed.libraries import configure_libraries
 _RACES = {"ucmerced": ("train", "answer", "process"), "caltech101": ("train", "answer")}
 ROWS = [
     (preset, name, race)
-    for preset in ("default", "fast")
+    for preset in tables.MODELS
     for name, races in _RACES.items()
     for race in races
 ]
@@ -87,7 +87,7 @@ def _parse() -> argparse.Namespace:
     if options.release and not shutil.which(options.release):
         arguments.error(f"--release {options.release} is not a program: give a Python interpreter")
     chosen = set()
-    for words in options.only or (["fast/ucmerced"] if options.tiny else ["default", "fast"]):
+    for words in options.only or (["fast/ucmerced"] if options.tiny else tables.MODELS):
         matches = {row for row in ROWS if set(words.split("/")) <= set(row)}
         if not matches:
             arguments.error(f"--only {words} names no row: --help lists them")

@@ -105,8 +105,10 @@ class Contest:
     @cached_property
     def _training(self) -> dict[str, float]:
         def train(name: str, data: Path) -> None:
-            arguments = ["--preset", self.preset, "--out", self._model(name)]
-            self.sides[name].command("train", data, *arguments)
+            arguments = ["--preset", self.preset]
+            if self.preset == "plain":  # the release's default, which has no symmetry
+                arguments = ["--set", "symmetry=false"] if name == "fisherkit" else []
+            self.sides[name].command("train", data, "--out", self._model(name), *arguments)
 
         for path in self.folder.glob("*/*/*"):
             path.read_bytes()  # so that the first side does not pay for the disk

@@ -23,6 +23,7 @@ _RACES = [
     ("A folder on two threads, against one", "threads", "one thread"),
 ]
 _PEAK_UNITS = {"float32": "Gop/s", "int16": "Gop/s", "int8": "Gop/s", "copy": "GB/s"}
+MODELS = {"default": "", "plain": ", `symmetry=false`", "fast": ", `--preset fast`"}
 _RELEASE_RACES = {
     "answer": "File to answer",
     "train": "`train`",
@@ -79,7 +80,7 @@ def release(entries: Entries) -> str:
     for level, heading in _LEVELS.items():
         found = {
             f"{title}, {TITLES[name]}{suffix}": entries[key]
-            for preset, suffix in {"default": "", "fast": ", `--preset fast`"}.items()
+            for preset, suffix in MODELS.items()
             for race, title in _RELEASE_RACES.items()
             for name in TITLES
             if (key := f"{level}/release/{preset}/{name}/{race}") in entries
@@ -108,7 +109,7 @@ def mixture(entries: Entries) -> str:
 
 
 def networks(entries: Entries) -> str:
-    titles = {"fisherkit": "fisherkit, file to vector, default settings (K = 256)"}
+    titles = {"fisherkit": "fisherkit, file to vector, an encoder's defaults (K = 256)"}
     return _times(entries, "networks", "One image", titles)
 
 

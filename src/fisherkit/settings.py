@@ -101,7 +101,9 @@ class Settings(BaseModel):
     position: Annotated[Literal["auto"], AnyCase] | bool = True
 
     # Fisher vectors
+    symmetry: bool = False
     n_components: Size = 256
+    sift_components: Size | None = None
     assignment: Annotated[Literal["soft", "hard"], AnyCase] = "soft"
     posterior_threshold: Annotated[float, Field(ge=1e-12, le=1)] | None = 0.01
     intra_normalise: bool = True
@@ -183,7 +185,10 @@ class Settings(BaseModel):
 
 # The paper's size. The network that `auto` tries has fewer inputs, to be quick.
 _HYBRID_OUTPUTS = 4096
+_WITH_SYMMETRY = {"sift_dimensions": 62, "colour_dimensions": 29}
+_SYMMETRIC_SIFT_COMPONENTS = 512
 _AS_PUBLISHED = {
+    "symmetry": False,
     "posterior_threshold": None,
     "intra_normalise": False,
     "mixture_images": 10_000,
@@ -193,6 +198,7 @@ _AS_PUBLISHED = {
 PRESETS: dict[str, dict[str, Any]] = {
     "fast": {
         "arch": "svm",
+        "symmetry": False,
         "max_pixels": 40_000,
         "draft": True,
         "step": 6,
@@ -229,7 +235,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 
-def resolve(preset: str, *overrides: Mapping[str, Any] | None) -> Settings:
+def resolve(preset: str, *overrides: Mapping[str, Any] | None, has_labels: bool = True) -> Settings:
     """The preset's settings, overridden by each mapping in turn.
 
     The result's `model_fields_set` names the overridden ones.
@@ -248,9 +254,21 @@ def resolve(preset: str, *overrides: Mapping[str, Any] | None) -> Settings:
     if _lower(values.get("arch")) == "hybrid":
         values.setdefault("outputs", _HYBRID_OUTPUTS)
     try:
-        return Settings.model_construct(set(given), **dict(Settings(**values)))
+        settings = Settings(**values)
     except ValidationError as error:
         raise InputError(_explain(error, values)) from None
+    implied: dict[str, Any] = {}
+    if settings.symmetry if "symmetry" in values else has_labels and _suits_symmetry(settings):
+        implied = {"symmetry": True, **_WITH_SYMMETRY}
+        if "n_components" not in values:
+            implied["sift_components"] = _SYMMETRIC_SIFT_COMPONENTS
+    unset = {key: value for key, value in implied.items() if key not in values}
+    return Settings.model_construct(set(given), **dict(settings) | unset)
+
+
+def _suits_symmetry(settings: Settings) -> bool:
+    """The papers' architectures, fusion and fine-tuning build on the plain Fisher vector."""
+    return settings.arch in ("auto", "svm") and not (settings.fuse or settings.finetune)
 
 
 def with_known_keys(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -48,10 +48,10 @@ def test_another_head_fits_no_mixture_and_encodes_nothing(
     classifier().fit(paths, LABELS)
     assert len(encodings.take()) == 36
     mixtures = spy(monkeypatch, FisherChannel, "fit")
-    cached = classifier(arch="hybrid", **TINY_MLP).fit(paths, LABELS)
+    cached = classifier(head="mlp", **TINY_MLP).fit(paths, LABELS)
     probabilities = cached.predict_proba(paths)
     assert (encodings.take(), mixtures) == ([], [])
-    fresh = classifier(None, arch="hybrid", **TINY_MLP).fit(paths, LABELS)
+    fresh = classifier(None, head="mlp", **TINY_MLP).fit(paths, LABELS)
     assert_array_equal(probabilities, fresh.predict_proba(paths))
 
 

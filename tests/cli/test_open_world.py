@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.cli.running import refusal, run
-from tests.synthetic import TINY, as_options, stripes, write_class_folders
+from tests.synthetic import PLAIN, TINY, as_options, stripes, write_class_folders
 
 
 @pytest.fixture(scope="module")
@@ -18,7 +18,7 @@ def new(tmp_path_factory):
 
 def test_an_unknown_class_is_rejected_until_it_is_added(texture_parts, new, tmp_path):
     model, table = tmp_path / "m", tmp_path / "t.csv"
-    run("train", texture_parts, "--out", model, "--updatable", *as_options(TINY))
+    run("train", texture_parts, "--out", model, "--updatable", *as_options(TINY, PLAIN))
     assert "familiarity" not in run("predict", model, new, "--json").records[0]
     assert run("predict", model, new, "--reject-unfamiliar").out.count("unknown (familiar") == 8
     records = run("predict", model, new, "--reject-unfamiliar", "--json", "--out", table).records

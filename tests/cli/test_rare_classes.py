@@ -5,7 +5,7 @@ import pytest
 
 import fisherkit as fk
 from tests.cli.running import refusal, run
-from tests.synthetic import TINY, as_options, stripes, write_class_folders
+from tests.synthetic import PLAIN, TINY, as_options, stripes, write_class_folders
 
 RARE = "dent, deep"
 
@@ -21,7 +21,7 @@ def parts(tmp_path_factory):
 
 
 def trained(parts, model, *options):
-    options = (*as_options(TINY, {"C": 0.3}), *options)
+    options = (*as_options(TINY, PLAIN, {"C": 0.3}), *options)
     return run("train", parts, "--out", model, *options).table
 
 

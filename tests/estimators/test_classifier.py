@@ -84,7 +84,7 @@ def test_bag_of_linear_heads_has_one_member(caplog):
 
 
 def test_auto_takes_the_network_where_a_line_cannot_part_the_classes(monkeypatch):
-    monkeypatch.setattr(selection, "_FEWEST_ROWS_FOR_AN_MLP", {False: 100})
+    monkeypatch.setattr(selection, "_FEWEST_ROWS_FOR_AN_MLP", 100)
     # The exclusive or of direction and tint, of which each channel sees one.
     rng, tints = np.random.default_rng(0), [(1, 0.3, 0.3), (0.3, 0.3, 1)]
     cases = [(0, 0), (0, 1), (1, 0), (1, 1)] * 25
@@ -103,7 +103,7 @@ def test_colour_gets_the_weight_that_it_earns():
     images = [
         (g[..., None] * tints[c]).astype(np.uint8) for g, c in zip(greys, labels, strict=True)
     ]
-    assert fitted(images, labels).summary_["weights"]["lcs"] >= 0.5
+    assert fitted(images, labels, colour_dimensions=29).summary_["weights"]["lcs"] >= 0.5
     assert fitted(images, labels, colour_weight=0.1).summary_["weights"]["lcs"] == pytest.approx(
         0.1
     )
@@ -182,7 +182,7 @@ def test_accurate_preset_keeps_only_what_validation_supports(monkeypatch):
 
 @pytest.mark.parametrize(("arch", "layer"), [("svm", "fv"), ("hybrid", "x0"), ("fishnet", "fv2")])
 def test_frozen_layer_is_the_source_s_and_nothing_else(arch, layer):
-    source = fitted(arch=arch, colour_weight=0.3)
+    source = fitted(arch=arch, colour_weight=0.3, symmetry=False)  # no other weight is chosen anew
     model = fk.ImageClassifier(encoder=source, layer=layer, settings={"colour_weight": 0.3})
     model.fit(NEW_IMAGES, NEW_LABELS)
     assert_allclose(model.embed(IMAGES), source.embed(IMAGES, layer), atol=1e-3)
@@ -194,7 +194,7 @@ def test_validation_sees_that_a_few_unlike_textures_are_easy(classes, n, tmp_pat
     folders = [tmp_path / "train" / name for name in classes.split()]
     paths = [path for folder in folders for path in sorted(folder.iterdir())[:n]]
     model = fk.ImageClassifier().fit(paths, [path.parent.name for path in paths])
-    assert f"each mixture has {3 * len(paths) // 2} components" in caplog.text
+    assert f"each mixture has at most {6 * len(paths)} components" in caplog.text
     assert model.summary_["validation_score"] > 0.9
 
 

@@ -52,11 +52,15 @@ def test_pixels_far_outside_a_mask_have_no_effect(encoder):
         encoder.transform(images[:1], masks=[np.zeros((64, 192), bool)])
 
 
-def test_grey_collection_skips_the_colour_channel():
+@pytest.mark.parametrize(("symmetry", "blocks"), [(False, {"sift"}), (True, {"sift", "lcs"})])
+def test_grey_collection_has_a_colour_channel_only_with_symmetry(symmetry, blocks):
     greys, labels = textures(4, grey=True)
     as_colour = [np.dstack([image] * 3) for image in greys]
-    first, second = (fk.ImageClassifier(settings=TINY).fit(X, labels) for X in (greys, as_colour))
-    assert first.summary_["weights"] == {"sift": 1}
+    settings = TINY | {"symmetry": symmetry}
+    first, second = (
+        fk.ImageClassifier(settings=settings).fit(X, labels) for X in (greys, as_colour)
+    )
+    assert set(first.summary_["weights"]) == blocks
     assert_array_equal(first.predict_proba(as_colour), second.predict_proba(greys))
     assert first.score(IMAGES, LABELS) == 1
 

@@ -6,7 +6,7 @@ import fisherkit as fk
 from fisherkit.images.views import STANDARD_VIEWS
 from fisherkit.settings import PRESETS
 from tests.spies import spy
-from tests.synthetic import TINY, TINY_MLP, stripes, textures
+from tests.synthetic import PLAIN, TINY, TINY_MLP, stripes, textures
 
 IMAGES, LABELS = textures(6)
 
@@ -69,10 +69,10 @@ def test_copies_never_cross_a_split(settings):
 def test_pursuit_finds_the_quarter_turn_where_only_that_helps():
     rng, angles = np.random.default_rng(0), [0, 12, 24, 36, 60, 72]
     images = [stripes(angle + turn, rng) for turn in (0, 90) for angle in angles]
-    summary = fitted(images, angles * 2, augment="pursuit").summary_
+    summary = fitted(images, angles * 2, augment="pursuit", **PLAIN).summary_
     assert summary["views"][1] in ("rotate90", "rotate270")
     assert summary["validation_score"] > 0.8
-    assert fitted(images, angles * 2).summary_["validation_score"] < 0.5
+    assert fitted(images, angles * 2, **PLAIN).summary_["validation_score"] < 0.5
 
 
 def test_pursuit_refuses_a_flip_that_destroys_the_class():

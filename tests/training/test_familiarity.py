@@ -5,12 +5,12 @@ import pytest
 
 import fisherkit as fk
 from tests.fixtures.make import FOLDER
-from tests.synthetic import TINY, collages, stripes, textures
+from tests.synthetic import PLAIN, TINY, collages, stripes, textures
 
 
 @pytest.fixture(scope="module")
 def model():
-    return fk.ImageClassifier(settings=TINY, n_components=16).fit(*textures(25))
+    return fk.ImageClassifier(settings=TINY | PLAIN, n_components=16).fit(*textures(25))
 
 
 def test_known_classes_are_kept_and_another_is_rejected(model):

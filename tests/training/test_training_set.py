@@ -10,7 +10,7 @@ from fisherkit.images.preparer import ImagePreparer
 from fisherkit.runtime import memory_choices
 from fisherkit.training import augmentation, build_set
 from tests.spies import narrow_pursuit, spy
-from tests.synthetic import TINY, TINY_FISHNET, TINY_MLP, bags, textures, write_class_folders
+from tests.synthetic import PLAIN, TINY, TINY_FISHNET, TINY_MLP, bags, textures, write_class_folders
 
 IMAGES, LABELS = textures(8)
 SMALL = TINY | TINY_MLP | TINY_FISHNET | {"random_features": 32}
@@ -76,7 +76,7 @@ def test_validation_images_take_masks(caplog):
         return np.concatenate([images, others, others], axis=2), labels
 
     masks = [np.tile(np.arange(192) < 64, (64, 1))] * 12
-    model = classifier().fit(*halves(0), masks=masks, validation=(*halves(1), masks))
+    model = classifier(**PLAIN).fit(*halves(0), masks=masks, validation=(*halves(1), masks))
     assert model.summary_["validation_score"] == 1
     assert "validation images have none" not in caplog.text
     model.fit(*halves(0), masks=masks, validation=halves(1))

@@ -78,7 +78,7 @@ def test_folds_beside_validation_images(notices):
 
 
 def test_colour_of_grey_images(notices):
-    model = fk.ImageClassifier(settings={"colour_weight": 0.7})
+    model = fk.ImageClassifier(settings={"colour_weight": 0.7, "symmetry": False})
     assert notices(model, np.array(IMAGES)[..., 0]) == [
         "The setting colour_weight has no effect: the images are grey."
     ]

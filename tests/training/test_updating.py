@@ -5,7 +5,7 @@ import pytest
 from sklearn.svm import SVC
 
 import fisherkit as fk
-from tests.synthetic import TINY, collages, stripes, textures
+from tests.synthetic import PLAIN, TINY, collages, stripes, textures
 
 IMAGES, LABELS = textures(10)
 TEST = textures(5, seed=1)
@@ -17,7 +17,8 @@ def slopes(n, seed=5):
 
 
 def fitted(images=IMAGES, labels=LABELS, groups=None, **params):
-    return fk.ImageClassifier(updatable=True, settings=TINY, **params).fit(images, labels, groups)
+    model = fk.ImageClassifier(updatable=True, settings=TINY | PLAIN, **params)
+    return model.fit(images, labels, groups)
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +41,14 @@ def test_two_updates_give_the_svm_of_all_the_images(model):
     expected = np.transpose([each.decision_function(new) for each in svms])
     assert np.abs(head.class_scores(new) - expected).mean() < 0.02
     assert model.score(TEST[0] + slopes(5, seed=6), TEST[1] + ["diagonal"] * 5) == 1
+
+
+def test_a_rounded_head_learns_a_mirrored_class_and_stays_rounded(monkeypatch):
+    monkeypatch.setattr("fisherkit.training.trainer._FEWEST_ROUNDED_WEIGHTS", 1)
+    model = fk.ImageClassifier(updatable=True, settings=TINY, n_components=16).fit(IMAGES, LABELS)
+    model.update(slopes(10), ["diagonal"] * 10)
+    assert model.branches_[0].heads[0].codes_.dtype == np.int8
+    assert model.score(TEST[0] + slopes(5, seed=6), TEST[1] + ["diagonal"] * 5) > 0.9
 
 
 def test_the_noise_of_a_narrow_sketch_stays_out_of_what_was_learned(monkeypatch):

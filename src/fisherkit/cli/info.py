@@ -47,16 +47,16 @@ def info(
         rows.append(("Layers", ", ".join(f"{name} ({n:,})" for name, n in widths.items())))
     if hasattr(loaded, "settings_"):
         record["settings"] = loaded.settings_
-        rows.append(("Settings", _changed_settings(loaded.settings_)))
+        rows.append(("Settings", _changed_settings(loaded.settings_, hasattr(loaded, "classes_"))))
     if as_json:
         print_json(record)
     else:
         print_table(rows)
 
 
-def _changed_settings(settings: dict[str, Any]) -> str:
-    from fisherkit.settings import Settings
+def _changed_settings(settings: dict[str, Any], has_labels: bool) -> str:
+    from fisherkit.settings import resolve
 
-    usual = Settings().model_dump()
+    usual = resolve("default", has_labels=has_labels).model_dump()
     changed = [f"{key}={value}" for key, value in settings.items() if value != usual.get(key)]
     return f"{', '.join(changed) or 'the defaults'} (--json lists all)"

@@ -9,7 +9,7 @@ from operator import call
 import numpy as np
 
 from fisherkit._kernels import native
-from fisherkit.arrays import FloatArray
+from fisherkit.arrays import FloatArray, IntArray
 from fisherkit.descriptors.grid import CELLS_PER_SIDE, MOST_PATCHES, PatchGrid, Strip
 from fisherkit.descriptors.patches import Patches
 from fisherkit.descriptors.scenes import Scene
@@ -31,7 +31,12 @@ class GridDescriptor:
         """The number of values in a descriptor, before any projection."""
         raise NotImplementedError
 
-    def _kernel(self, planes: FloatArray) -> Callable[..., None]:
+    def reflections(self, length: int) -> tuple[IntArray, IntArray]:
+        """The order of a descriptor's values once its patch is mirrored, and once transposed."""
+        cells = np.arange(length).reshape(CELLS_PER_SIDE, CELLS_PER_SIDE, -1)
+        return cells[:, ::-1].ravel(), cells.swapaxes(0, 1).ravel()
+
+    def _kernel(self, planes: FloatArray, step: int | None = None) -> Callable[..., None]:
         """The function of (affine, out, chosen patches or None) that describes a strip."""
         raise NotImplementedError
 
@@ -60,7 +65,7 @@ class GridDescriptor:
         for strip, patches, priority in zip(strips, usable, priorities, strict=True):
             chosen = patches[priority < limit]
             descriptors.append(np.empty((len(chosen), self.length(len(strip.planes))), np.float32))
-            self._kernel(strip.planes)(None, descriptors[-1], chosen)
+            self._kernel(strip.planes, strip.step)(None, descriptors[-1], chosen)
             positions.append(strip.positions[chosen])
         order = np.argsort(every[every < limit])
         return Patches(np.concatenate(descriptors)[order], np.concatenate(positions)[order])
@@ -72,7 +77,7 @@ class GridDescriptor:
         n_threads = 1 if in_worker_thread() else current().jobs
         share = max(_LEAST_SHARE, math.ceil(len(out) / n_threads))
         for strip in strips:
-            kernel, n = self._kernel(strip.planes), len(strip.positions)
+            kernel, n = self._kernel(strip.planes, strip.step), len(strip.positions)
             for start in range(0, n, share):
                 stop = min(start + share, n)
                 chosen = None if n <= share else np.arange(start, stop)
@@ -92,8 +97,13 @@ class DenseSift(GridDescriptor):
     def length(self, n_bands: int) -> int:
         return CELLS_PER_SIDE**2 * 8
 
-    def _kernel(self, planes: FloatArray) -> Callable[..., None]:
-        step, cell = self.grid.step, self.grid.cell
+    def reflections(self, length: int) -> tuple[IntArray, IntArray]:
+        mirrored, transposed = (order.reshape(-1, 8) for order in super().reflections(length))
+        bins = np.arange(8)  # an angle a becomes 180° − a, and 90° − a
+        return mirrored[:, (4 - bins) % 8].ravel(), transposed[:, (2 - bins) % 8].ravel()
+
+    def _kernel(self, planes: FloatArray, step: int | None = None) -> Callable[..., None]:
+        step, cell = step or self.grid.step, self.grid.cell
         return partial(native.dense_sift, grey(planes), step, cell, self.min_contrast, True)
 
 
@@ -104,8 +114,8 @@ class ColourStatistics(GridDescriptor):
     def length(self, n_bands: int) -> int:
         return CELLS_PER_SIDE**2 * 2 * n_bands
 
-    def _kernel(self, planes: FloatArray) -> Callable[..., None]:
-        return partial(native.colour_statistics, planes, self.grid.step, self.grid.cell)
+    def _kernel(self, planes: FloatArray, step: int | None = None) -> Callable[..., None]:
+        return partial(native.colour_statistics, planes, step or self.grid.step, self.grid.cell)
 
 
 def grey_weights(n_bands: int) -> FloatArray:

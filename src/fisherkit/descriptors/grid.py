@@ -14,6 +14,9 @@ CELLS_PER_SIDE = 4
 # A larger level is cut into strips, so that its descriptors are never all in memory.
 MOST_PATCHES = 1 << 16
 
+# Planes (bands, h, w), by the sizes through which they were resized.
+Levels = dict[tuple[tuple[int, int], ...], FloatArray]
+
 
 @dataclass(frozen=True)
 class Strip:
@@ -22,6 +25,7 @@ class Strip:
     Attributes:
         planes: (bands, h, w), the pixels that the patches cover.
         shape: Rows and columns of patches.
+        step: The pixels from one patch to the next.
         positions: (rows × columns, 3) in reading order: the centre as x/W − ½ and y/H − ½, and the
             log₂ of the scale.
         usable: (rows × columns,), whether a patch lies mostly inside the mask; None without one.
@@ -29,26 +33,41 @@ class Strip:
 
     planes: FloatArray
     shape: tuple[int, int]
+    step: int
     positions: FloatArray
     usable: BoolArray | None
 
 
 @dataclass(frozen=True)
 class PatchGrid:
-    """Patches of 4×4 cells of `cell` pixels, every `step` pixels, on a pyramid of ratio √2."""
+    """Patches of 4×4 cells of `cell` pixels, every `step` pixels, on a pyramid of ratio √2.
+
+    `later_steps` replace `step` from the second level on; the last holds for all that remain.
+    """
 
     step: int = 4
     cell: int = 6
     n_scales: int = 5
+    later_steps: tuple[int, ...] = ()
+
+    added_params = ("later_steps",)
 
     @property
     def patch(self) -> int:
         """The side of a patch, in pixels of its own level."""
         return CELLS_PER_SIDE * self.cell
 
-    def patches_along(self, size: int) -> int:
+    @property
+    def density(self) -> float:
+        """The most patches of all levels, for each pixel of the first."""
+        return sum(2**-level / self.step_at(level) ** 2 for level in range(self.n_scales))
+
+    def step_at(self, level: int) -> int:
+        return (self.step, *self.later_steps)[min(level, len(self.later_steps))]
+
+    def patches_along(self, size: int, level: int = 0) -> int:
         """How many patches fit along `size` pixels."""
-        return max(0, (size - self.patch) // self.step + 1)
+        return max(0, (size - self.patch) // self.step_at(level) + 1)
 
     def level_sizes(self, height: int, width: int) -> list[tuple[int, int]]:
         """The height and width of each level that holds a patch. The first always does."""
@@ -58,40 +77,48 @@ class PatchGrid:
         return [first, *(size for size in smaller if min(size) >= self.patch)]
 
     # Collections mostly repeat a few sizes, and for small images this is much of the work.
-    @lru_cache(maxsize=64)  # noqa: B019 (grids are few and tiny)
+    @lru_cache(maxsize=512)  # noqa: B019 (grids are few and tiny)
     def positions(self, height: int, width: int, level: int, rows: range) -> FloatArray:
         """(len(rows) × columns, 3) as in `Strip`, for a level of this size."""
-        columns = self.patches_along(width)
+        columns, step = self.patches_along(width, level), self.step_at(level)
         positions = np.empty((len(rows), columns, 3), np.float32)
-        positions[..., 0] = (np.arange(columns) * self.step + self.patch / 2) / width - 0.5
-        positions[..., 1] = (np.array(rows)[:, None] * self.step + self.patch / 2) / height - 0.5
+        positions[..., 0] = (np.arange(columns) * step + self.patch / 2) / width - 0.5
+        positions[..., 1] = (np.array(rows)[:, None] * step + self.patch / 2) / height - 0.5
         positions[..., 2] = level / 2
         positions.flags.writeable = False
         return positions.reshape(-1, 3)
 
-    def strips(self, picture: Picture) -> Iterator[Strip]:
-        """The picture's patches, finest scale first. Each level is resized from the one before."""
-        planes = np.ascontiguousarray(picture.pixels.transpose(2, 0, 1))
+    def strips(self, picture: Picture, levels: Levels | None = None) -> Iterator[Strip]:
+        """The picture's patches, finest scale first. Each level is resized from the one before.
+
+        `levels` keeps the resized planes for other grids on the same picture.
+        """
+        levels = {} if levels is None else levels
+        if () not in levels:
+            levels[()] = np.ascontiguousarray(picture.pixels.transpose(2, 0, 1))
+        sizes = tuple(self.level_sizes(*picture.pixels.shape[:2]))
         mask = None if picture.mask is None else picture.mask[None].astype(np.float32)
-        for level, (height, width) in enumerate(self.level_sizes(*planes.shape[1:])):
-            planes = _resized(planes, height, width)
+        for level, (height, width) in enumerate(sizes):
+            if (path := sizes[: level + 1]) not in levels:
+                levels[path] = _resized(levels[path[:-1]], height, width)
             mask = None if mask is None else _resized(mask, height, width)
-            n_rows, n_columns = self.patches_along(height), self.patches_along(width)
-            rows_per_strip = max(1, MOST_PATCHES // n_columns)
+            n_rows, n_columns = self.patches_along(height, level), self.patches_along(width, level)
+            rows_per_strip, step = max(1, MOST_PATCHES // n_columns), self.step_at(level)
             for first in range(0, n_rows, rows_per_strip):
                 rows = range(first, min(first + rows_per_strip, n_rows))
-                pixels = slice(first * self.step, rows.stop * self.step + self.patch - 1)
+                pixels = slice(first * step, rows.stop * step + self.patch - 1)
                 yield Strip(
-                    np.ascontiguousarray(planes[:, pixels]),
+                    np.ascontiguousarray(levels[path][:, pixels]),
                     (len(rows), n_columns),
+                    step,
                     self.positions(height, width, level, rows),
-                    None if mask is None else self._mostly_inside(mask[0, pixels]),
+                    None if mask is None else self._mostly_inside(mask[0, pixels], step),
                 )
 
-    def _mostly_inside(self, mask: FloatArray) -> BoolArray:
+    def _mostly_inside(self, mask: FloatArray, step: int) -> BoolArray:
         for axis in (0, 1):
             windows = np.lib.stride_tricks.sliding_window_view(mask, self.patch, axis)
-            mask = (windows[:: self.step] if axis == 0 else windows[:, :: self.step]).mean(axis=-1)
+            mask = (windows[::step] if axis == 0 else windows[:, ::step]).mean(axis=-1)
         return mask.ravel() > 0.5
 
 

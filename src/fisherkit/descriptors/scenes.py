@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from fisherkit.arrays import IntArray
-from fisherkit.descriptors.grid import PatchGrid, Strip
+from fisherkit.descriptors.grid import Levels, PatchGrid, Strip
 from fisherkit.errors import ChangedSampleError, InputError, UnreadableSampleError
 from fisherkit.images.preparer import ImagePreparer
 from fisherkit.images.samples import Bag, Picture, Sample, unchanged
@@ -23,7 +23,7 @@ _SAMPLES_PER_TASK = 16
 
 @dataclass(eq=False)
 class Scene:
-    """One view of a sample. Channels on the same grid share its pyramid.
+    """One view of a sample. Channels share its pyramid.
 
     `row` is the sample's position in its data set, and `fold` the fold whose supervised layers
     never saw it, or -1 for those fitted on all samples.
@@ -33,6 +33,7 @@ class Scene:
     row: int = 0
     fold: int = -1
     _strips: dict[PatchGrid, list[Strip]] = field(default_factory=dict)
+    _levels: Levels = field(default_factory=dict)
 
     @property
     def picture(self) -> Picture:
@@ -41,7 +42,7 @@ class Scene:
 
     def strips(self, grid: PatchGrid) -> list[Strip]:
         if grid not in self._strips:
-            self._strips[grid] = list(grid.strips(self.picture))
+            self._strips[grid] = list(grid.strips(self.picture, self._levels))
         return self._strips[grid]
 
 

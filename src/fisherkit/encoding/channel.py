@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Protocol, Self
 
 import numpy as np
@@ -12,13 +12,14 @@ from fisherkit.base import Estimator
 from fisherkit.descriptors.dense import GridDescriptor
 from fisherkit.descriptors.patches import Descriptor, OwnDescriptors, Patches
 from fisherkit.descriptors.scenes import Scene, SceneSource
-from fisherkit.encoding import pyramid
 from fisherkit.encoding.em import fit_mixture
 from fisherkit.encoding.fisher import fisher_gradients, signed_sqrt_l2
 from fisherkit.encoding.mixture import Assignment, Mixture, Statistics
 from fisherkit.encoding.projection import Projection
+from fisherkit.encoding.regions import Regions
 from fisherkit.encoding.sampling import draw_from_samples, join_patches
 from fisherkit.encoding.strays import describe_stray, usual_rows
+from fisherkit.encoding.symmetry import Symmetry
 from fisherkit.errors import InputError, UnreadableSampleError
 from fisherkit.forking import cached_property
 from fisherkit.images.samples import Bag, Picture
@@ -26,11 +27,11 @@ from fisherkit.runtime.progress import notice_once
 
 _ROWS_FOR_PROJECTION = 100_000
 _LEAST_ROWS_PER_COMPONENT = 8
-_AMPLE_SAMPLES, _PULL, _MOST_PULL = 300, 1.5, 0.4
+AMPLE_SAMPLES, _PULL, _MOST_PULL = 300, 1.5, 0.4
 
 
 class Channel(Protocol):
-    """What turns scenes into vectors. A vector is made of named blocks, each of unit length."""
+    """What turns scenes into vectors. A vector is made of named blocks, of about unit length."""
 
     @property
     def name(self) -> str:
@@ -65,6 +66,7 @@ class FisherChannel(Estimator):
         intra_normalise: Whether each Gaussian's blocks are evened out after the signed root.
         threshold: With soft assignment, a posterior under this share of the best one is dropped.
             None is 1e-4, or 1e-6 among fewer than 1,000 descriptors.
+        centre: Whether the middle of the picture has a block too, `name/centre`.
 
     Attributes:
         projection_: The `Projection`, or None.
@@ -72,7 +74,9 @@ class FisherChannel(Estimator):
     """
 
     batch_size = 1
-    added_params = ("threshold",)
+    added_params = ("threshold", "centre")
+    projection_: Projection | None
+    symmetry_: Symmetry | None = None
 
     def __init__(
         self,
@@ -87,6 +91,7 @@ class FisherChannel(Estimator):
         random_state: int = 0,
         intra_normalise: bool = False,
         threshold: float | None = None,
+        centre: bool = False,
     ) -> None:
         self.name = name
         self.descriptor = descriptor
@@ -99,6 +104,7 @@ class FisherChannel(Estimator):
         self.random_state = random_state
         self.intra_normalise = intra_normalise
         self.threshold = threshold
+        self.centre = centre
 
     def fit(self, source: SceneSource, drawn: dict[int, Patches] | None = None) -> Self:
         """Learn the PCA and the mixture. It empties `drawn`, from `draw_from_samples`, if given."""
@@ -110,35 +116,53 @@ class FisherChannel(Estimator):
             raise InputError("No sample has a usable descriptor. Check the files and their masks.")
         sample = join_patches(list(drawn.values()))
         drawn.clear()
+        sample = self._widened(sample, source)
         descriptors, self.projection_ = sample.descriptors, None
         if isinstance(self.descriptor, OwnDescriptors):
             rows = usual_rows(descriptors, owners, lambda row: source.samples[row].name)
             descriptors = descriptors[rows]
         if self.dimensions is not None:
-            stride = math.ceil(len(descriptors) / _ROWS_FOR_PROJECTION)
-            self.projection_ = Projection.fit(descriptors[::stride], self.dimensions)
+            self._fit_projection(descriptors, self.dimensions)
+            assert self.projection_ is not None
             descriptors = self.projection_.transform(descriptors)
         if self.position:
             assert sample.positions is not None
-            descriptors = np.hstack([descriptors, sample.positions])
+            descriptors = np.hstack([descriptors, sample.positions[:, : self.n_coordinates]])
         del sample
         n_components = affordable_components(self.n_components, len(descriptors), self.name)
         mixture = fit_mixture(
-            descriptors, n_components, seed=self.random_state, soft=self.thresholded("soft")
+            descriptors,
+            n_components,
+            seed=self.random_state,
+            soft=self.thresholded("soft"),
+            symmetry=self.symmetry_,
         )
         self.mixture_ = loosened(mixture, len(source))
         return self
 
     @property
+    def n_coordinates(self) -> int:
+        """How many of x, y and the log scale are appended to a descriptor."""
+        return 3 * self.position
+
+    @property
+    def regions(self) -> Regions:
+        return Regions(self.centre, self.pyramid)
+
+    @property
+    def layout(self) -> dict[str, FloatArray]:
+        """The tiles (regions, tiles) of each block's regions, before any symmetry splits it."""
+        return {self.name + end: tiles for end, tiles in self.regions.memberships().items()}
+
+    @property
     def blocks(self) -> dict[str, int]:
         width = 2 * self.mixture_.means.size
-        extra = {f"{self.name}/pyramid": pyramid.N_REGIONS * width} if self.pyramid else {}
-        return {self.name: width, **extra}
+        return {name: len(regions) * width for name, regions in self.layout.items()}
 
     def planned_width(self, n_values: int | None) -> int:
         """The most that the `blocks` will add up to, for descriptors of `n_values` if known."""
-        dimensions = min(filter(None, (self.dimensions, n_values))) + 3 * self.position
-        return 2 * self.n_components * dimensions * (1 + pyramid.N_REGIONS * self.pyramid)
+        dimensions = min(filter(None, (self.dimensions, n_values))) + self.n_coordinates
+        return 2 * self.n_components * dimensions * sum(map(len, self.layout.values()))
 
     def thresholded(self, assignment: str | None = None) -> Assignment:
         """What to ask a mixture for: the channel's assignment, or another, with its threshold."""
@@ -148,6 +172,7 @@ class FisherChannel(Estimator):
     def keeping(self, blocks: Collection[str]) -> Self:
         kept = copy.copy(self)
         kept.pyramid = self.pyramid and f"{self.name}/pyramid" in blocks
+        kept.centre = self.centre and f"{self.name}/centre" in blocks
         return kept
 
     def encode(self, scenes: Sequence[Scene]) -> FloatArray:
@@ -168,30 +193,26 @@ class FisherChannel(Estimator):
     def patches(self, scene: Scene) -> Iterator[Patches]:
         """The scene's descriptors as the mixture sees them: projected, with position appended."""
         for patches in self.descriptor.describe(scene, self.affine):
-            if self.position:
+            for axis in range(self.n_coordinates):  # NumPy is slow along rows of three
                 assert patches.positions is not None
-                for axis in (-3, -2, -1):  # NumPy is slow along rows of three
-                    patches.descriptors[:, axis] = patches.positions[:, axis]
+                patches.descriptors[:, axis - self.n_coordinates] = patches.positions[:, axis]
             yield patches
 
     def statistics(self, chunks: Iterable[Patches]) -> Statistics:
-        """The sums over a scene's usable patches: for each tile if there is a pyramid."""
+        """The sums over a scene's usable patches, for each tile of its regions."""
         usable = (each.masked() for each in chunks)
-        bags = ((each.descriptors, None, self._tiles(each)) for each in usable)
-        return self.mixture_.summed(
-            bags, self.thresholded(), pyramid.N_TILES if self.pyramid else 1
-        )
+        bags = ((each.descriptors, None, self.tiles_of(each)) for each in usable)
+        return self.mixture_.summed(bags, self.thresholded(), self.regions.n_tiles)
+
+    def tiles_of(self, patches: Patches) -> IntArray | None:
+        """Each patch's tile (n,), or None if there is only one."""
+        if self.regions.n_tiles == 1:
+            return None
+        return self.regions.tiles_of(patches.positions).astype(np.int32)
 
     def vector(self, statistics: Statistics) -> FloatArray:
         """The normalised blocks, joined."""
-        counts, moments, _ = statistics
-        if not self.pyramid:
-            return self.normalised(self.mixture_, counts, moments)[0]
-        whole = counts.sum(axis=0, keepdims=True), moments.sum(axis=0, keepdims=True)
-        regions = pyramid.pool_regions(counts), pyramid.pool_regions(moments)
-        by_region = self.normalised(self.mixture_, *regions)
-        by_region /= math.sqrt(pyramid.N_REGIONS)
-        return np.append(self.normalised(self.mixture_, *whole), by_region)
+        return np.concatenate(list(self._plain_blocks(statistics).values()))
 
     def normalised(self, mixture: Mixture, counts: FloatArray, moments: FloatArray) -> FloatArray:
         """Unit-length Fisher vectors (regions, 2·K·D) from the statistics of a mixture."""
@@ -203,10 +224,29 @@ class FisherChannel(Estimator):
         """The projection for `Descriptor.describe`, with room for the position."""
         if self.projection_ is None:
             return None
-        return self.projection_.affine(3 if self.position else 0)
+        return self.projection_.affine(self.n_coordinates)
 
-    def _tiles(self, patches: Patches) -> IntArray | None:
-        return pyramid.tiles_of(np.asarray(patches.positions)) if self.pyramid else None
+    def on_plain_blocks(self, weights: Mapping[str, FloatArray]) -> dict[str, FloatArray]:
+        """Weights on some blocks, as weights on those of the `layout`."""
+        return dict(weights)
+
+    def _widened(self, sample: Patches, source: SceneSource) -> Patches:
+        return sample
+
+    def _fit_projection(self, descriptors: FloatArray, dimensions: int) -> None:
+        stride = math.ceil(len(descriptors) / _ROWS_FOR_PROJECTION)
+        self.projection_ = Projection.fit(descriptors[::stride], dimensions)
+
+    def _plain_blocks(self, statistics: Statistics) -> dict[str, FloatArray]:
+        blocks = {}
+        for name, regions in self.layout.items():
+            counts, moments, _ = statistics
+            if len(counts) > 1:
+                counts, moments = regions @ counts, np.tensordot(regions, moments, axes=1)
+            blocks[name] = self.normalised(self.mixture_, counts, moments).ravel()
+            if len(regions) > 1:
+                blocks[name] /= math.sqrt(len(regions))
+        return blocks
 
 
 def affordable_components(wanted: int, n_descriptors: int, name: str) -> int:
@@ -226,8 +266,8 @@ def loosened(mixture: Mixture, n_samples: int) -> Mixture:
     A Gaussian's gradients sum to zero over the samples that it fits exactly, so the few that share
     it get opposite vectors. An offset that is common to them outweighs that.
     """
-    if n_samples >= _AMPLE_SAMPLES:
+    if n_samples >= AMPLE_SAMPLES:
         return mixture
-    pull = min(_MOST_PULL, _PULL * math.sqrt(1 / n_samples - 1 / _AMPLE_SAMPLES))
+    pull = min(_MOST_PULL, _PULL * math.sqrt(1 / n_samples - 1 / AMPLE_SAMPLES))
     means = mixture.means + pull * (mixture.weights @ mixture.means - mixture.means)
     return Mixture(mixture.weights, means, mixture.variances)

@@ -1,5 +1,6 @@
 """Fitting a mixture by k-means, then expectation–maximisation."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from fisherkit.arrays import FloatArray, IntArray
 from fisherkit.encoding.mixture import Assignment, Mixture, Statistics
 from fisherkit.encoding.projection import check_range
+from fisherkit.encoding.symmetry import N_MOVES, Symmetry
 from fisherkit.errors import InputError
 from fisherkit.runtime.context import current
 from fisherkit.runtime.executors import thread_map
@@ -41,12 +43,14 @@ def fit_mixture(
     kmeans: bool = False,
     soft: Assignment = "soft",
     history: list[float] | None = None,
+    symmetry: Symmetry | None = None,
 ) -> Mixture:
     """A mixture of `descriptors` (n, D), which may have `weights` (n,).
 
     With `kmeans`, components keep equal weights and one variance, so the best is the nearest.
     `soft` may be a threshold for the posteriors of EM.
     `history` receives each round's mean log-likelihood, up to a constant.
+    With a `symmetry`, each Gaussian comes in all its moves, so there are a multiple of eight.
     """
     n = len(descriptors)
     if n < n_components:
@@ -57,7 +61,7 @@ def fit_mixture(
     check_range(descriptors)
     rng = np.random.default_rng(seed)
     order = rng.permutation(n)
-    data, centre, scale, variances = _standardised(descriptors, order)
+    data, centre, scale, variances = _standardised(descriptors, order, symmetry)
     weights = None if weights is None else (weights[order] / weights.mean()).astype(np.float32)
     accelerator = current().accelerator
     expect = (expectation_on_cpu if accelerator is None else accelerator.expectation)(data, weights)
@@ -65,6 +69,8 @@ def fit_mixture(
     # Early rounds move far, so a part of the data steers them as well as all of it would.
     least = min(n, _ROUGH_ROWS_PER_COMPONENT * n_components)
     rows = (max(least, n >> min(3, (max_iter - 1 - i) // 5)) for i in range(max_iter))
+    if symmetry is not None:
+        expect, n_components = _tied(expect, symmetry), math.ceil(n_components / N_MOVES)
     mixture = _spherical(_seed_means(data, n_components, rng))
     with track("Fitting the mixture", max_iter) as advance:
         for _ in range(0 if kmeans else _KMEANS_ROUNDS):
@@ -83,17 +89,24 @@ def fit_mixture(
                 if abs(statistics.log_likelihood / n - previous) < _TOLERANCE:
                     break
                 previous = statistics.log_likelihood / n
+    mixture = mixture if symmetry is None else symmetry.expanded(mixture)
     return Mixture(mixture.weights, mixture.means * scale + centre, mixture.variances * scale**2)
 
 
+def _tied(expect: Expectation, symmetry: Symmetry) -> Expectation:
+    """The E step for prototypes."""
+    return lambda prototypes, *rest: symmetry.tied(expect(symmetry.expanded(prototypes), *rest))
+
+
 def _standardised(
-    descriptors: FloatArray, order: IntArray
+    descriptors: FloatArray, order: IntArray, symmetry: Symmetry | None
 ) -> tuple[FloatArray, FloatArray, float, FloatArray]:
     """Shuffled float32 data of mean variance 1, its centre and scale, and its variances (D,)."""
     blocks = [order[start : start + _BLOCK_ROWS] for start in range(0, len(order), _BLOCK_ROWS)]
     # From a real row, so that a constant column is exactly zero.
     origin = descriptors[0].astype(np.float64)
     centre = origin + (descriptors[blocks[0]] - origin).mean(axis=0)
+    centre = centre if symmetry is None else symmetry.averaged(centre)
     scale = float(np.sqrt(np.mean((descriptors[blocks[0]] - centre) ** 2))) or 1.0
     data = np.empty(descriptors.shape, np.float32)
 
@@ -103,6 +116,8 @@ def _standardised(
         return np.einsum("nd,nd->d", block, block)
 
     variances = np.sum(list(thread_map(fill, range(len(blocks)))), axis=0) / len(order)
+    if symmetry is not None:  # stripes vary along one axis of a pair, and their turns along both
+        variances = np.abs(symmetry.moves).mean(axis=0) @ variances
     return data, centre, scale, np.where(variances > 0, variances, 1.0)
 
 

@@ -9,7 +9,7 @@ from fisherkit.errors import InputError
 from fisherkit.runtime.executors import thread_map
 
 _BLOCK_ROWS = 8192
-_NOISE_FLOOR = 1e-12  # of the largest variance
+NOISE_FLOOR = 1e-12  # of the largest variance
 _WIDEST_RANGE = 1e100  # beyond it or its inverse, sums of squares leave float64
 
 
@@ -54,7 +54,7 @@ class Projection:
         scatter = sum(scatters, np.zeros((len(mean), len(mean))))
         variances, directions = np.linalg.eigh(scatter)
         # A mixture would take the rounding noise along an empty direction for a signal.
-        directions *= variances > _NOISE_FLOOR * variances[-1]
+        directions *= variances > NOISE_FLOOR * variances[-1]
         directions *= np.where(directions.max(axis=0) >= -directions.min(axis=0), 1, -1)
         return cls(mean, np.ascontiguousarray(directions[:, ::-1][:, :n_components]))
 

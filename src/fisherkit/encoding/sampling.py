@@ -27,9 +27,9 @@ def draw_patches(chunks: Iterator[Patches], count: int, rng: np.random.Generator
         patches = chunk.masked()
         priority = rng.random(len(patches.descriptors))
         rows = np.argpartition(priority, count)[:count] if len(priority) > count else slice(None)
-        drawn.append(_take(patches, rows))
+        drawn.append(take(patches, rows))
         priorities.append(priority[rows])
-    return _take(join_patches(drawn), np.argsort(np.concatenate(priorities))[:count])
+    return take(join_patches(drawn), np.argsort(np.concatenate(priorities))[:count])
 
 
 def join_patches(parts: Sequence[Patches]) -> Patches:
@@ -39,7 +39,7 @@ def join_patches(parts: Sequence[Patches]) -> Patches:
     return Patches(descriptors, np.concatenate(positions) if positions else None)
 
 
-def _take(patches: Patches, rows: Any) -> Patches:
+def take(patches: Patches, rows: Any) -> Patches:
     positions = None if patches.positions is None else patches.positions[rows]
     return Patches(patches.descriptors[rows], positions)
 

@@ -73,6 +73,7 @@ class ImageClassifier(ImageModel, Classifier):
     # The frozen layers are saved among the model's own, so the whole source need not be.
     run_params = (*ImageModel.run_params, "encoder")
     added_params = ("recall", "updatable")
+    _has_labels = True
     _setting_params = (
         "arch",
         "head",

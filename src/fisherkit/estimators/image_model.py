@@ -39,6 +39,7 @@ class ImageModel(Estimator):
     )
     # The constructor's arguments that are settings too. None leaves one to the preset.
     _setting_params: ClassVar[tuple[str, ...]] = ()
+    _has_labels: ClassVar[bool] = False
     # True once a model on a frozen layer is loaded, since its file leaves `encoder` out.
     _has_lost_encoder = False
 
@@ -145,7 +146,7 @@ class ImageModel(Estimator):
         given = {name: getattr(self, name) for name in self._setting_params}
         given["seed"] = self.random_state
         arguments = {name: value for name, value in given.items() if value is not None}
-        settings = resolve(self.preset, self.settings, arguments)
+        settings = resolve(self.preset, self.settings, arguments, has_labels=self._has_labels)
         check_features(settings)
         for view in settings.views or ():
             check_view(view)

@@ -8,6 +8,7 @@ import numpy as np
 from fisherkit.arrays import FloatArray
 from fisherkit.descriptors.scenes import Scene
 from fisherkit.encoding.channel import Channel, FisherChannel
+from fisherkit.encoding.symmetric_channel import by_whole
 from fisherkit.estimators.classifier import ImageClassifier
 from fisherkit.explain.heat_map import heat_map
 from fisherkit.explain.linearisation import pull_back, pull_back_embedding
@@ -77,7 +78,7 @@ def attribute(classifier: ImageClassifier, sample: Sample, column: int) -> Attri
                 shares += fisher_shares(channel, scene, on_blocks)
             else:
                 shares.append(occlusion_shares(channel, scene, on_blocks[channel.name]))
-    return Attribution(scene.content, score, score - sum(totals.values()), totals, shares)
+    return Attribution(scene.content, score, score - sum(totals.values()), by_whole(totals), shares)
 
 
 def _encode(extractor: Extractor, scene: Scene) -> Blocks:

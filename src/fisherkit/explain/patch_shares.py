@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fisherkit.arrays import FloatArray, IntArray
+from fisherkit.arrays import FloatArray
 from fisherkit.descriptors.patches import Patches
 from fisherkit.descriptors.scenes import Scene
-from fisherkit.encoding import pyramid
 from fisherkit.encoding.channel import Channel, FisherChannel
-from fisherkit.encoding.mixture import Assignment, Mixture, Statistics
+from fisherkit.encoding.mixture import Mixture, Statistics
+from fisherkit.encoding.symmetric_channel import whole_of
 from fisherkit.fishnet.channel import FishnetChannel
 from fisherkit.linalg.rows import spans
 from fisherkit.runtime.executors import thread_map
@@ -67,17 +67,14 @@ def fisher_shares(
     first = channel if isinstance(channel, FisherChannel) else channel.first
     mixtures = [first.mixture_, *getattr(channel, "mixtures_", ())]
     upper = [name for name in channel.blocks if name not in first.blocks]
-    # Each block's layer, and which of the pyramid's tiles each of its regions is made of.
-    whole = np.ones((1, pyramid.N_TILES), np.float32)
-    layout = dict(zip(first.blocks, [(0, whole), (0, pyramid.MEMBERSHIP)], strict=False))
-    layout |= {name: (depth, whole) for depth, name in enumerate(upper, 1)}
+    # Each block's layer, and which tiles each of its regions is made of.
+    layout = {name: (0, regions) for name, regions in first.layout.items()}
+    layout |= {name: (depth, first.layout[first.name]) for depth, name in enumerate(upper, 1)}
+    weights = first.on_plain_blocks(weights)
 
     # Twice over the patches, since those of a large picture do not fit in memory together.
     sums = (
-        [
-            _tile_statistics(m, each.patches, first.thresholded())
-            for m, each in zip(mixtures, layers, strict=True)
-        ]
+        [_tile_statistics(first, m, each.patches) for m, each in zip(mixtures, layers, strict=True)]
         for layers in _layers_of_chunks(channel, first, scene)
     )
     totals = reduce(lambda a, b: list(map(Statistics.plus, a, b)), sums)
@@ -90,8 +87,8 @@ def fisher_shares(
         for name, own in on_terms.items():
             depth = layout[name][0]
             usable = layers[depth].patches.masked()
-            values = _weighted_terms(mixtures[depth], usable, first.thresholded(), own)
-            yield Shares(name, values, layers[depth].boxes())
+            values = _weighted_terms(first, mixtures[depth], usable, own)
+            yield Shares(whole_of(name), values, layers[depth].boxes())
 
 
 def occlusion_shares(channel: Channel, scene: Scene, weights: FloatArray) -> Shares:
@@ -135,18 +132,14 @@ def _placed(patches: Patches, channel: FisherChannel, scene: Scene) -> _Placed:
         return _Placed(patches, cells, cells)
     starts = np.cumsum([0, *(rows * columns for rows, columns in patches.grids[:-1])])
     pixel = 2 ** patches.positions[starts, 2:] / scene.picture.pixels.shape[1::-1]
-    return _Placed(patches, grid.patch * pixel, grid.step * pixel)
+    steps = [[grid.step_at(round(2 * scale))] for scale in patches.positions[starts, 2]]
+    return _Placed(patches, grid.patch * pixel, steps * pixel)
 
 
-def _tiles(patches: Patches) -> IntArray:
-    if patches.positions is None:
-        return np.zeros(len(patches.descriptors), np.int32)
-    return pyramid.tiles_of(patches.positions)
-
-
-def _tile_statistics(mixture: Mixture, patches: Patches, assignment: Assignment) -> Statistics:
+def _tile_statistics(channel: FisherChannel, mixture: Mixture, patches: Patches) -> Statistics:
     usable = patches.masked()
-    return mixture.statistics(usable.descriptors, assignment, None, _tiles(usable), pyramid.N_TILES)
+    bag = usable.descriptors, None, channel.tiles_of(usable)
+    return mixture.summed([bag], channel.thresholded(), channel.regions.n_tiles)
 
 
 def _term_weights(
@@ -173,11 +166,12 @@ def _term_weights(
 
 
 def _weighted_terms(
-    mixture: Mixture, patches: Patches, assignment: Assignment, weights: _TermWeights
+    channel: FisherChannel, mixture: Mixture, patches: Patches, weights: _TermWeights
 ) -> FloatArray:
-    starts, components, posteriors = mixture.posteriors(patches.descriptors, assignment)
+    starts, components, posteriors = mixture.posteriors(patches.descriptors, channel.thresholded())
     rows = np.repeat(np.arange(len(patches.descriptors)), np.diff(starts))
-    tiles, deviations = _tiles(patches)[rows], np.sqrt(mixture.variances)
+    tiles, deviations = channel.tiles_of(patches), np.sqrt(mixture.variances)
+    tiles = np.zeros_like(rows) if tiles is None else tiles[rows]
     terms = weights.on_posteriors[tiles, components]
     for pairs in spans(len(rows), _PAIRS_AT_A_TIME):
         k = components[pairs]

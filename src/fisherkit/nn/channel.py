@@ -12,12 +12,12 @@ from torch.nn.utils.rnn import pad_sequence
 
 from fisherkit.descriptors.patches import Patches
 from fisherkit.descriptors.scenes import Scene
-from fisherkit.encoding import pyramid
 from fisherkit.encoding.bags import FisherVector
 from fisherkit.encoding.channel import FisherChannel
 from fisherkit.encoding.mixture import Mixture
 from fisherkit.encoding.projection import Projection
 from fisherkit.encoding.sampling import join_patches
+from fisherkit.encoding.symmetric_channel import MIXING, SymmetricChannel
 from fisherkit.nn import mixture
 from fisherkit.nn.dense import DESCRIPTORS, Pyramid
 from fisherkit.nn.gpu.float16_mixture import Float16Mixture
@@ -116,9 +116,11 @@ class ChannelTwin(torch.nn.Module):
             "mean": projection.mean,
             "offset": self._centre / self._scale,
             "position_gain": 1 / self._scale[width:],
-            "row_edges": pyramid.ROW_EDGES,
-            "membership": np.vstack([np.ones(pyramid.N_TILES), pyramid.MEMBERSHIP]),
+            "membership": np.vstack(list(channel.layout.values())),
         }
+        if isinstance(channel, SymmetricChannel):
+            self.register_buffer("sources", torch.tensor(channel.undoing[0]))
+            constants |= {"signs": channel.undoing[1], "mixing": MIXING}
         for name, values in constants.items():
             self.register_buffer(name, torch.tensor(values, dtype=torch.float32))
 
@@ -137,11 +139,13 @@ class ChannelTwin(torch.nn.Module):
         channel, gaussians = self.channel, halves.gaussians if halves else self.gaussians
         descriptors = bags.descriptors @ self.components.expand(len(bags.usable), -1, -1)
         if channel.position:
-            descriptors = torch.cat([descriptors, bags.positions * self.position_gain], dim=2)
+            assert bags.positions is not None
+            positions = bags.positions[..., : channel.n_coordinates] * self.position_gain
+            descriptors = torch.cat([descriptors, positions], dim=2)
         weights = bags.usable[..., None].float()
         limits = thresholds(channel.thresholded(), weights)
-        if channel.pyramid:
-            weights = weights * self._regions(bags.positions)
+        if channel.regions.n_tiles > 1:
+            weights = weights * self.membership.T[channel.regions.tiles_of(bags.positions)]
         if halves is None or limits is None:
             counts, moments = mixture.statistics(descriptors, weights, gaussians, limits)
         else:
@@ -151,10 +155,17 @@ class ChannelTwin(torch.nn.Module):
         )
         if channel.intra_normalise:
             vectors = mixture.intra_normalise(vectors, len(gaussians.weights))
-        if not channel.pyramid:
-            return vectors[:, 0]
-        by_region = vectors[:, 1:].flatten(1) / math.sqrt(pyramid.N_REGIONS)
-        return torch.cat([vectors[:, 0], by_region], dim=1)
+        by_block = vectors.split([len(regions) for regions in channel.layout.values()], dim=1)
+        plain = {
+            name: each.flatten(1) / math.sqrt(each.shape[1])
+            for name, each in zip(channel.layout, by_block, strict=True)
+        }
+        if not isinstance(channel, SymmetricChannel):
+            return torch.cat([*plain.values()], dim=1)
+        wanted = channel.parts.values()
+        undone = {name: plain.pop(name)[:, self.sources] * self.signs for name in dict(wanted)}
+        parts = ((self.mixing[rows] @ undone[name]).flatten(1) for name, rows in wanted)
+        return torch.cat([*parts, *plain.values()], dim=1)
 
     def to_channel(self) -> FisherChannel:
         """A channel with the present parameters."""
@@ -172,12 +183,7 @@ class ChannelTwin(torch.nn.Module):
         channel.projection_ = Projection(_projection(self.channel).mean, components * scale)
         return channel
 
-    def _regions(self, positions: Tensor) -> Tensor:
-        """(B, N, 1 + N_REGIONS): whether each patch is in the whole, and in each region."""
-        rows = (positions[..., 1, None] >= self.row_edges).sum(dim=2)
-        return self.membership.T[2 * rows + (positions[..., 0] >= 0)]
-
 
 def _projection(channel: FisherChannel) -> Projection:
-    length = channel.mixture_.means.shape[1] - 3 * channel.position
+    length = channel.mixture_.means.shape[1] - channel.n_coordinates
     return channel.projection_ or Projection(np.zeros(length), np.eye(length))

@@ -57,12 +57,13 @@ class Pyramid:
 
     def __init__(self, canvas: Canvas, grid: PatchGrid) -> None:
         self._grid, self._device, self._n_bands = grid, canvas.device, canvas.n_bands
-        self._pitch = math.gcd(grid.step, grid.cell)
+        self._pitch = math.gcd(grid.step, *grid.later_steps, grid.cell)
         own = [[size, *grid.level_sizes(*size)] for size in canvas.sizes]
         depth = max(map(len, own))
         # A picture that has run out of levels keeps its last size, and gives no more patches.
         sizes = np.array([each + each[-1:] * (depth - len(each)) for each in own])
-        shapes = (sizes[:, 1:] - grid.patch) // grid.step + 1
+        self._steps = np.array([grid.step_at(level) for level in range(depth - 1)])
+        shapes = (sizes[:, 1:] - grid.patch) // self._steps[:, None] + 1
         counts = shapes.prod(axis=2) * (np.arange(1, depth) < [[len(each)] for each in own])
 
         laid = np.where(canvas.is_tall[:, None, None], sizes[..., ::-1], sizes)
@@ -91,18 +92,19 @@ class Pyramid:
         maps = np.array([self._map_shape(level) for level in self._levels])
         areas, ends, is_tall = maps.prod(axis=1), counts.cumsum(axis=1), self._is_tall[:, None]
         strides = np.where(is_tall, 1, maps[:, 1]), np.where(is_tall, maps[:, 1], 1)
-        tables = np.broadcast_arrays(ends, ends - counts, areas.cumsum() - areas, *strides)
+        offsets = ends - counts, areas.cumsum() - areas
+        tables = np.broadcast_arrays(ends, *offsets, *strides, self._steps)
         stops, *by_level = upload(np.stack(tables), device, torch.int64)
 
         numbers = torch.arange(int(ends.max()), device=device).expand(len(counts), -1)
         self.usable = numbers < stops[:, -1:]
         numbers = numbers * self.usable
         levels = torch.searchsorted(stops, numbers, right=True)
-        heights, lengths, starts, firsts, row_strides, column_strides = (
+        heights, lengths, starts, firsts, row_strides, column_strides, step = (
             each.gather(1, levels) for each in (*sizes.unbind(2), *by_level)
         )
-        within, columns = numbers - starts, (lengths - grid.patch) // grid.step + 1
-        top, left = within // columns * grid.step, within % columns * grid.step
+        within, columns = numbers - starts, (lengths - grid.patch) // step + 1
+        top, left = within // columns * step, within % columns * step
         # Rounded as the kernels' are, or one on the edge of a pyramid's region could change sides.
         centres = torch.stack([left, top], dim=2).double() + grid.patch / 2
         centres = centres / torch.stack([lengths, heights], dim=2) - 0.5

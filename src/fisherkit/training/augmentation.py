@@ -14,7 +14,8 @@ from fisherkit.pipeline.features import store_features
 from fisherkit.pipeline.skipping import Skipped
 from fisherkit.runtime.progress import muted, track
 from fisherkit.settings import LINEAR_HEADS, Settings, resolve
-from fisherkit.training.channels import draw_source, fit_extractor, usual_weights
+from fisherkit.training.block_weights import usual_weights
+from fisherkit.training.channels import draw_source, fit_extractor
 from fisherkit.training.gram_search import USUAL_C, GramSearch
 from fisherkit.training.held_out import HeldOut
 from fisherkit.training.labelled import Labelled

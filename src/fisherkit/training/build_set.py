@@ -58,7 +58,7 @@ def build_training_set(
     def check(preparer: ImagePreparer) -> None:
         if preparer.holds_bags_:
             _check_bag_settings(settings)
-        heads = open_heads(settings, n, training.targets.multilabel)
+        heads = open_heads(settings, n)
         notice_unused_in_classifier(settings, preparer, heads, validation is not None)
 
     if frozen is None:

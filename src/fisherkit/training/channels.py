@@ -18,11 +18,11 @@ from fisherkit.descriptors.patches import Descriptor, OwnDescriptors, Patches
 from fisherkit.descriptors.scenes import SceneSource
 from fisherkit.encoding.channel import Channel, FisherChannel
 from fisherkit.encoding.sampling import draw_from_samples
+from fisherkit.encoding.symmetric_channel import SymmetricChannel
 from fisherkit.errors import InputError
 from fisherkit.images.preparer import ImagePreparer
 from fisherkit.images.samples import Sample
 from fisherkit.pipeline.backbones import Backbone, PooledChannel, TokenChannel
-from fisherkit.pipeline.blocks import Weights, normalised
 from fisherkit.pipeline.extractor import Extractor
 from fisherkit.pipeline.image_memory import check_image_memory
 from fisherkit.runtime import memory_choices
@@ -35,8 +35,13 @@ COLOUR = "lcs"
 ANYWHERE = "/anywhere"  # ends the name of a channel that ignores position
 READING_SETTINGS = ("max_pixels", "min_side", "bands", "band_axis", "draft")
 
-_USUAL_COLOUR_WEIGHT = 0.2
 _COMPONENTS_PER_SAMPLE = 1.5
+_SYMMETRIC_GAIN = 4  # Gaussians share their parameters, and generated pictures add to the samples
+# With symmetry: what `cell` is divided by, and what `step` is multiplied by at each level. Coarse
+# levels have few patches, and say most about shape. Small colour cells see what SIFT's are too
+# large for: fine texture, in grey pictures too.
+_SIFT_GRID = 1, (1, 1, 0.75, 0.5)
+_COLOUR_GRID = 3, (1.5, 1.5, 1, 1, 0.5)
 FISHNET_ARGUMENTS = {
     "fisher_layers": "n_layers",
     "windows": "windows",
@@ -65,40 +70,52 @@ def draw_source(samples: Sequence[Sample], settings: "Settings") -> SceneSource:
 
 def plan_channels(settings: "Settings", preparer: ImagePreparer) -> list[FisherChannel]:
     """The unfitted channels that the settings ask for and the samples allow."""
+    is_symmetric = settings.symmetry and not preparer.holds_bags_
 
     def channel(
         name: str, descriptor: Descriptor, dimensions: int | None, position: bool, pyramid: bool
     ) -> FisherChannel:
-        return FisherChannel(
+        is_sift = isinstance(descriptor, DenseSift)
+        return (SymmetricChannel if is_symmetric else FisherChannel)(
             name,
             descriptor,
             dimensions,
-            settings.n_components,
+            (is_sift and settings.sift_components) or settings.n_components,
             settings.assignment,
             position,
             pyramid,
-            settings.mixture_descriptors,
+            math.ceil(settings.mixture_descriptors / (2 if is_symmetric else 1)),
             settings.seed,
             settings.intra_normalise,
             None if preparer.holds_bags_ else settings.posterior_threshold,
+            centre=is_symmetric and position,
         )
+
+    # A file records what is shared, and channels from the cache share nothing; so neither do these.
+    def grid(cell_divisor: int, step_factors: Sequence[float]) -> PatchGrid:
+        if not is_symmetric:
+            return PatchGrid(settings.step, settings.cell, settings.scales)
+        first, *later = (math.ceil(settings.step * factor) for factor in step_factors)
+        return PatchGrid(first, max(2, settings.cell // cell_divisor), settings.scales, (*later,))
 
     if preparer.holds_bags_:
         return [channel("bags", OwnDescriptors(), settings.descriptor_dimensions, False, False)]
-    # A file records what is shared, and channels from the cache share nothing; so neither do these.
-    grid = partial(PatchGrid, settings.step, settings.cell, settings.scales)
     position, channels = bool(settings.position), []
     for name in settings.features:
         if name.lower() == "sift":
-            sift, dimensions = DenseSift(grid(), settings.min_contrast), settings.sift_dimensions
+            sift = DenseSift(grid(*_SIFT_GRID), settings.min_contrast)
+            dimensions = settings.sift_dimensions
             channels.append(channel("sift", sift, dimensions, position, settings.pyramid))
             if settings.position == "auto":
-                sift = DenseSift(grid(), settings.min_contrast)
-                channels.append(channel(f"sift{ANYWHERE}", sift, dimensions + 3, False, False))
+                sift = DenseSift(grid(*_SIFT_GRID), settings.min_contrast)
+                dimensions += channels[-1].n_coordinates
+                channels.append(channel(f"sift{ANYWHERE}", sift, dimensions, False, False))
         elif name.lower() == COLOUR:
-            if preparer.n_bands_ > 1 or len(settings.features) == 1:
-                colour, dimensions = ColourStatistics(grid()), settings.colour_dimensions
-                channels.append(channel(COLOUR, colour, dimensions, position, False))
+            if preparer.n_bands_ > 1 or len(settings.features) == 1 or is_symmetric:
+                colour = ColourStatistics(grid(*_COLOUR_GRID))
+                channels.append(
+                    channel(COLOUR, colour, settings.colour_dimensions, position, False)
+                )
         else:
             channels.append(TokenChannel.planned(name, settings, preparer))
     return channels
@@ -124,13 +141,16 @@ def check_features(settings: "Settings") -> None:
 
 def fit_extractor(source: SceneSource, n_samples: int, settings: "Settings") -> Extractor:
     """Fit each channel on a `source` drawn from `n_samples`, or take it from the cache."""
-    most = _most_components(n_samples)
-    if most < settings.n_components and "n_components" not in settings.model_fields_set:
+    is_symmetric = settings.symmetry and not source.preparer.holds_bags_
+    most = _most_components(n_samples * (_SYMMETRIC_GAIN if is_symmetric else 1))
+    is_given = {"n_components", "sift_components"} & settings.model_fields_set
+    if most < (settings.sift_components or settings.n_components) and not is_given:
         notice_once(
-            f"With only {n_samples} samples, each mixture has {most} components. "
+            f"With only {n_samples} samples, each mixture has at most {most} components. "
             "Set n_components for another number."
         )
-        settings = settings.model_copy(update={"n_components": most})
+        fewer = {"n_components": min(most, settings.n_components), "sift_components": most}
+        settings = settings.model_copy(update=fewer)
     fused = plan_fused(settings, source.preparer)
     planned = plan_channels(settings, source.preparer)
     drawn: dict[int, dict[int, Patches]] = {}
@@ -140,10 +160,10 @@ def fit_extractor(source: SceneSource, n_samples: int, settings: "Settings") -> 
 
     def fit(number: int) -> FisherChannel:
         # One pass over the images draws for this channel and all later ones on a grid.
-        later = [n for n in range(number, len(planned)) if type(planned[n]) is FisherChannel]
+        later = [n for n in range(number, len(planned)) if type(planned[n]) is not TokenChannel]
         if shares_pass and number in later and number not in drawn:
             descriptors = [planned[n].descriptor for n in later]
-            job = descriptors, settings.mixture_descriptors, settings.seed
+            job = descriptors, planned[number].n_descriptors, settings.seed
             drawn.update(zip(later, draw_from_samples(source, *job), strict=True))
         return planned[number].fit(source, drawn.pop(number, None))
 
@@ -183,14 +203,3 @@ def deepen(
     key = channel_key(source, fishnet, targets.matrix, targets.multilabel, folds)
     fitted: Channel = remember(key, partial(fishnet.fit, source, targets, folds))
     return Extractor(extractor.preparer, (fitted, *others))
-
-
-def usual_weights(blocks: Sequence[str], colour_weight: float | None = None) -> Weights:
-    """Weights for when no labels can choose them: equal, but for colour's own share."""
-    others = [name for name in blocks if name != COLOUR]
-    if not others:
-        return {COLOUR: 1.0}
-    colour = _USUAL_COLOUR_WEIGHT if colour_weight is None else colour_weight
-    colour *= COLOUR in blocks
-    shares = {name: colour if name == COLOUR else (1 - colour) / len(others) for name in blocks}
-    return normalised(shares)

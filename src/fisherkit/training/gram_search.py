@@ -1,12 +1,13 @@
 """Choosing the blocks' weights and the linear head's C, from one Gram matrix for each block."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from fisherkit.arrays import FloatArray, IntArray
 from fisherkit.datasets.splits import spread_subset
+from fisherkit.encoding.symmetric_channel import whole_of
 from fisherkit.heads.dual import DualSolution, solve_dual
 from fisherkit.heads.head import training_weights
 from fisherkit.linalg.gram import gram_of
@@ -16,7 +17,8 @@ from fisherkit.runtime import memory_choices
 from fisherkit.runtime.executors import thread_map
 from fisherkit.runtime.progress import track
 from fisherkit.settings import Settings
-from fisherkit.training.channels import COLOUR, usual_weights
+from fisherkit.training.block_weights import CENTRES, INVARIANCES, Weighting
+from fisherkit.training.channels import COLOUR
 from fisherkit.training.held_out import HeldOut
 from fisherkit.training.training_set import TrainingSet
 
@@ -96,49 +98,41 @@ class GramSearch:
     def choose(self, blocks: Sequence[str]) -> tuple[Weights, float]:
         """The weights of these blocks and the C, each improved in turn, unless settings fix it."""
         fixed_colour, C = self._settings.colour_weight, self._settings.C or USUAL_C
-        weights = usual_weights(blocks, fixed_colour)
+        best = Weighting.usual(blocks, fixed_colour)
         if not self._folds:
-            return weights, C
-        free = [name for name in blocks if name != COLOUR or fixed_colour is None]
-        # Of two blocks, one's share settles the other's.
+            return best.of(blocks), C
+        wholes = dict.fromkeys(map(whole_of, blocks))
+        free = [name for name in wholes if name != COLOUR or fixed_colour is None]
+        # Of two vectors, one's share settles the other's.
         turns = free[1:] if len(free) < 3 else [*reversed(free), *free[1:]]
-        if turns:  # first, or their time would pass for that of every turn
-            self._compute_grams(weights)
+
+        def loss(weighting: Weighting) -> float:
+            return self.held_out(weighting.of(blocks), C).loss
+
+        def improved(field: str, values: Sequence[Any]) -> Weighting:
+            options = [best._replace(**{field: value}) for value in values]
+            return nearest_minimum(options, options.index(best), loss)
+
+        if len(blocks) > 1:  # first, or their time would pass for that of every turn
+            self._compute_grams(best.of(blocks))
         with track("Choosing weights", len(turns) + 1) as advance:
+            best = improved("invariance", INVARIANCES)
+            best = improved("centre", CENTRES)
             for name in turns:
-                weights = self._improve_share(weights, name, free, C)
+                best = improved("shares", _other_shares(best.shares, name, free))
                 advance()
+            weights = best.of(blocks)
             if self._settings.C is None:
                 C = nearest_minimum(
                     _C_VALUES, _C_VALUES.index(C), lambda C: self.held_out(weights, C).loss
                 )
-        return {name: weights[name] for name in blocks if name in weights}, C
+        return weights, C
 
     def _compute_grams(self, weights: Weights) -> None:
         for name in weights:
             if name not in self._grams:
                 vectors = WeightedBlocks(self._data.blocks, {name: 1.0})
                 self._grams[name] = gram_of(vectors, self._rows)
-
-    def _improve_share(self, weights: Weights, name: str, free: list[str], C: float) -> Weights:
-        room = sum(weights.get(each, 0) for each in free)
-        rest = room - weights.get(name, 0)
-        if rest < 1e-9:
-            return weights
-
-        def with_share(share: float) -> Weights:
-            factor = (1 - share) * room / rest
-            scaled = {each: w * factor if each in free else w for each, w in weights.items()}
-            return normalised(scaled | {name: share * room})
-
-        def loss(share: float) -> float:
-            return self.held_out(with_share(share), C).loss
-
-        share = weights.get(name, 0) / room
-        start = int(np.abs(np.subtract(_SHARES, share)).argmin())
-        return with_share(
-            nearest_minimum([*_SHARES[:start], share, *_SHARES[start + 1 :]], start, loss)
-        )
 
     def _cross_validate(self, weights: Weights, C: float) -> HeldOut:
         gram, settings = self.gram(weights), self._settings
@@ -162,3 +156,20 @@ class GramSearch:
             return self._rows[is_held], gram[is_held] @ solution.coefficients + solution.intercept
 
         return HeldOut.join(list(thread_map(score_fold, self._folds)), self._data.targets)
+
+
+def _other_shares(weights: Weights, name: str, free: list[str]) -> list[Weights]:
+    """`weights`, among others in which `name` has less or more of what the `free` ones have."""
+    room = sum(weights.get(each, 0) for each in free)
+    rest = room - weights.get(name, 0)
+    if rest < 1e-9:
+        return [weights]
+
+    def with_share(share: float) -> Weights:
+        factor = (1 - share) * room / rest
+        scaled = {each: w * factor if each in free else w for each, w in weights.items()}
+        return normalised(scaled | {name: share * room})
+
+    options = list(map(with_share, _SHARES))
+    options[int(np.abs(np.subtract(_SHARES, weights.get(name, 0) / room)).argmin())] = weights
+    return options

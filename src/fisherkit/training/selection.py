@@ -14,8 +14,8 @@ from fisherkit.training.trainer import Recipe, Trainer
 
 _ENOUGH_HELD_OUT = 300  # for a head that must be trained anew in each fold
 _MEMBERS_IN_A_TRIAL = 2  # a bag's scores are calibrated on those of a small bag
-# Under so many images `auto` tries no MLP: for one label an image, and for several.
-_FEWEST_ROWS_FOR_AN_MLP = {False: 5_000, True: 1_000}
+# With fewer images an MLP gains next to nothing, for twice the time and a file of over 100 MB.
+_FEWEST_ROWS_FOR_AN_MLP = 20_000
 _GAMMAS = (0.25, 0.5, 1.0, 2.0, 4.0)  # for rows of unit length
 
 
@@ -37,14 +37,14 @@ class Trial:
         return {name: float(share) for name, share in shares}
 
 
-def open_heads(settings: Settings, n_training: int, multilabel: bool) -> list[str]:
+def open_heads(settings: Settings, n_training: int) -> list[str]:
     """The one head that the settings fix, or the two that `auto` compares."""
     if settings.head != "auto":
         return [settings.head]
     if settings.arch == "hybrid":
         return ["mlp"]
     is_mlp_asked_for = settings.search or settings.ensemble > 1
-    has_enough = n_training >= _FEWEST_ROWS_FOR_AN_MLP[multilabel]
+    has_enough = n_training >= _FEWEST_ROWS_FOR_AN_MLP
     is_open = (
         settings.arch == "auto" and not settings.updatable and (is_mlp_asked_for or has_enough)
     )
@@ -62,7 +62,7 @@ def try_heads(trainer: Trainer, blocks: Sequence[str]) -> list[Trial]:
         is_reduced = is_wide or settings.arch == "hybrid" or settings.reduction == "supervised"
         return _trial(trainer, Recipe(weights, head, C, is_reduced, _options(trainer, head)))
 
-    heads = open_heads(settings, trainer.data.is_training.sum(), trainer.data.targets.multilabel)
+    heads = open_heads(settings, trainer.data.is_training.sum())
     trials = list(map(trial, heads))
     if len(trials) == 1:
         return trials

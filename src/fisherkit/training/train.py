@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fisherkit.encoding.symmetric_channel import by_whole
 from fisherkit.encoding.whitening import Whitening
 from fisherkit.heads.calibration import Calibration
 from fisherkit.heads.linear import LinearSVM
@@ -17,6 +18,7 @@ from fisherkit.pipeline.extractor import Extractor
 from fisherkit.pipeline.familiarity import Familiarity
 from fisherkit.runtime.progress import notice_once
 from fisherkit.settings import LINEAR_HEADS, Settings
+from fisherkit.training.block_weights import part_shares
 from fisherkit.training.decision import decide
 from fisherkit.training.familiarity import learn_familiarity
 from fisherkit.training.finetuning import finetune
@@ -88,7 +90,8 @@ def _summarise(trials: dict[str, Trial], branch: Branch, data: TrainingSet) -> d
         "n_images": int(data.is_training.sum()),
         "head": recipe.head,
         "options": options if recipe.head == "mlp" else {"C": recipe.C, **options},
-        "weights": best.weights,
+        "weights": by_whole(best.weights),
+        **({"parts": parts} if (parts := part_shares(best.weights)) else {}),
         "views": [view for views in data.test_views for view in views],
         "metric": "map" if data.targets.multilabel else "accuracy",
         "n_validation_images": len(best.held_out.rows),

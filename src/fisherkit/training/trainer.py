@@ -17,6 +17,7 @@ from fisherkit.heads.linear import LinearSVM
 from fisherkit.heads.mlp import MLP
 from fisherkit.heads.random_features import RandomFeatures
 from fisherkit.heads.reduction import SupervisedReduction
+from fisherkit.heads.rounded import RoundedSVM
 from fisherkit.linalg.rows import RowSubset, map_batches, spans
 from fisherkit.pipeline.blocks import WeightedBlocks, Weights
 from fisherkit.pipeline.branch import Branch, RandomFeatureHead, Scorer
@@ -35,6 +36,7 @@ from fisherkit.training.training_set import TrainingSet
 _ROWS_PER_OUTPUT = 3  # that a whitening learns from
 _AMPLE_ROWS = 6_000  # a whitening from so many gains nothing from the held-out ones
 _TRANSFORMED_ROWS = 1024
+_FEWEST_ROUNDED_WEIGHTS = 50_000  # of a class; fewer make a small file as they are
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,6 +101,11 @@ class Trainer:
     def refit(self, recipe: Recipe) -> Branch:
         """The recipe's branch on all training rows, with all its members."""
         branch = recipe.fitted or self.fit(recipe, None, self.settings.ensemble)
+        if self.settings.symmetry and recipe.head in LINEAR_HEADS and not recipe.is_reduced:
+            (svm,) = branch.heads
+            assert isinstance(svm, LinearSVM)
+            if svm.coef_.shape[1] >= _FEWEST_ROUNDED_WEIGHTS:
+                branch = replace(branch, heads=(RoundedSVM.of(svm),))
         return replace(branch, share=recipe.factor)
 
     def losses(self, recipes: list[Recipe]) -> list[float]:

@@ -7,7 +7,8 @@ from fisherkit.images.samples import Sample
 from fisherkit.pipeline.embedding import Embedding
 from fisherkit.pipeline.extractor import Extractor
 from fisherkit.pipeline.skipping import readable_rows
-from fisherkit.training.channels import draw_source, fit_extractor, usual_weights
+from fisherkit.training.block_weights import usual_weights
+from fisherkit.training.channels import draw_source, fit_extractor
 from fisherkit.training.requirements import check_requirements
 from fisherkit.training.unused_settings import notice_unused_in_encoder
 

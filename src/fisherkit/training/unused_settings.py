@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from fisherkit.settings import Settings
 
 _GRID = ("step", "cell", "scales")
-_SIFT = ("min_contrast", "sift_dimensions")
+_SIFT = ("min_contrast", "sift_dimensions", "sift_components")
 _OF_IMAGES = (
     *READING_SETTINGS,
     "features",
@@ -19,6 +19,7 @@ _OF_IMAGES = (
     *_SIFT,
     "colour_dimensions",
     "position",
+    "symmetry",
     "pyramid",
     "posterior_threshold",
 )
@@ -89,20 +90,20 @@ def _channel_rules(settings: "Settings", preparer: ImagePreparer) -> list[Rule]:
     if preparer.holds_bags_:
         return [((*_OF_IMAGES, "colour_weight"), True, "these are bags of descriptors")]
     features = {name.lower() for name in settings.features}
-    colour = ("colour_dimensions", "colour_weight")
+    colour, is_grey = ("colour_dimensions", "colour_weight"), preparer.n_bands_ == 1
     return [
         (["descriptor_dimensions"], features <= {"sift", COLOUR}, "sift and lcs have their own"),
         (["token_components"], features <= {"sift", COLOUR}, "no feature is a pretrained network"),
         (["posterior_threshold"], settings.assignment == "hard", "the assignment is hard"),
         (
-            (*_GRID, "posterior_threshold"),
+            (*_GRID, "posterior_threshold", "symmetry"),
             not features & {"sift", COLOUR},
             "the features include neither sift nor lcs",
         ),
         (_SIFT, "sift" not in features, "the features do not include sift"),
         (["pyramid", "colour_weight"], features == {COLOUR}, "the features are lcs alone"),
         (colour, COLOUR not in features, "the features do not include lcs"),
-        (colour, preparer.n_bands_ == 1 and len(features) > 1, "the images are grey"),
+        (colour, is_grey and len(features) > 1 and not settings.symmetry, "the images are grey"),
     ]
 
 

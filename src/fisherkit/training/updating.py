@@ -23,6 +23,7 @@ from fisherkit.errors import InputError
 from fisherkit.heads.dual import DualSolution, solve_dual
 from fisherkit.heads.head import training_weights
 from fisherkit.heads.linear import LinearSVM
+from fisherkit.heads.rounded import RoundedSVM
 from fisherkit.images.samples import Sample
 from fisherkit.linalg.gram import combine_rows, gram_of
 from fisherkit.linalg.rows import CentredRows, RowSubset, mean_of
@@ -234,7 +235,7 @@ def _moved(
     moved.coef_ = coef + np.pad(head.coef_, ((0, 1), (0, 0)))[columns]
     moved.intercept_ = intercept + np.pad(head.intercept_, (0, 1))[columns]
     moved._remember_shape(added, replace(after, classes=after.classes.copy()))
-    return moved
+    return RoundedSVM.of(moved) if isinstance(head, RoundedSVM) else moved
 
 
 def _joined_classes(known: Array, given: Array) -> Array:

@@ -15,6 +15,7 @@ from fisherkit.descriptors.scenes import Scene
 from fisherkit.encoding.channel import FisherChannel
 from fisherkit.encoding.em import Expectation
 from fisherkit.encoding.mixture import THRESHOLDS, Assignment, Mixture, Statistics
+from fisherkit.encoding.symmetric_channel import SymmetricChannel
 from fisherkit.errors import InputError
 from fisherkit.heads.mlp import MLP
 from fisherkit.linalg.allocation import release
@@ -84,7 +85,8 @@ class TorchAccelerator:
         self._resident: dict[int, Tensor] = {}
 
     def has_twin(self, channel: Any) -> bool:
-        return type(channel) is FisherChannel  # a subclass has its own way to encode
+        # Any other subclass has its own way to encode.
+        return type(channel) in (FisherChannel, SymmetricChannel)
 
     @on_gpu()
     def encode(

@@ -85,8 +85,7 @@ class BatchEncoder:
         twins = [_twin(channel, self._device) for channel in channels]
         grids = [channel.descriptor.grid for channel in channels]
         pixels = picture_shapes([scene.picture for scene in scenes])
-        # A pyramid has under twice the patches of its first level.
-        per_pixel = max(2 * values_per_patch(c) / c.descriptor.grid.step**2 for c in channels)
+        per_pixel = max(values_per_patch(c) * c.descriptor.grid.density for c in channels)
         patches = pixels[:, :1] * pixels[:, 1:2] * per_pixel
 
         def encode(rows: list[int], in_halves: bool = self._uses_halves) -> list[FloatArray]:
