@@ -90,5 +90,5 @@ $(VENV)/.base: $(VENV)/.tools $(KERNELS)
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.tools | $(VENV)/.base
-	$(INSTALL) --editable ".[cluster,geo,heic,search,serve,torch]" --group dev
+	$(INSTALL) --editable ".[cluster,geo,heic,onnx,search,serve,torch]" --group dev
 	touch $@

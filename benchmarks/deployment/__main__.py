@@ -4,11 +4,23 @@ import argparse
 from pathlib import Path
 
 from benchmarks import harness
-from benchmarks.deployment import service
+from benchmarks.deployment import graph, service
 
 MODELS = {"fast": ["--preset", "fast"], "default": [], "hybrid": ["--arch", "hybrid"]}
-PARTS = {"service": service.speed, "memory": service.memory}
-ENTRIES = ["service/fast", "service/default", "memory/fast"]
+PARTS = {
+    "service": service.speed,
+    "memory": service.memory,
+    "graph": graph.race,
+    "draft": graph.race,
+}
+IMAGES = {"graph": "ucmerced/test/*/*[02468].jpg", "draft": "maps/dubai/*/images/*.jpg"}
+ENTRIES = [
+    "service/fast",
+    "service/default",
+    "memory/fast",
+    "draft/fast",
+    *(f"graph/{n}" for n in MODELS),
+]
 
 
 def trained(options: argparse.Namespace, name: str) -> Path:
@@ -25,7 +37,7 @@ if __name__ == "__main__":
     parser.add_argument("entries", nargs="*", default=ENTRIES, help=f"among {', '.join(ENTRIES)}")
     options = parser.parse_args()
     results = harness.Results("deployment", options.results)
-    images = sorted((options.data / "ucmerced/test").glob("*/*.jpg"))
     for entry in options.entries:
         part, name = entry.split("/")
+        images = sorted(options.data.glob(IMAGES.get(part, "ucmerced/test/*/*.jpg")))
         results.record(entry, PARTS[part](trained(options, name), images))

@@ -38,6 +38,7 @@ _COMMANDS = (
     "duplicates",
     "explain",
     "units",
+    "export",
     "serve",
     "check",
     "info",

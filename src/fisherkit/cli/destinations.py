@@ -10,7 +10,7 @@ from fisherkit.errors import InputError
 if TYPE_CHECKING:
     from fisherkit.images.samples import Sample
 
-Kind = Literal["model", "table", "vectors", "report", "picture"]
+Kind = Literal["model", "table", "vectors", "report", "picture", "graph"]
 
 # What each kind is, and the endings that say so.
 _KINDS: dict[Kind, tuple[str, tuple[str, ...]]] = {
@@ -18,6 +18,7 @@ _KINDS: dict[Kind, tuple[str, tuple[str, ...]]] = {
     "table": ("a CSV table", (".csv",)),
     "vectors": ("a NumPy archive", (".npz", ".zip")),
     "report": ("an HTML page", (".html", ".htm")),
+    "graph": ("an ONNX graph", (".onnx",)),
     "picture": ("a picture", (".png", ".jpg", ".jpeg", ".pdf", ".svg")),
 }
 # Endings of other programs' data, which people also give to models.

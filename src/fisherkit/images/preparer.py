@@ -28,10 +28,10 @@ T = TypeVar("T")
 _SURVEYED_SAMPLES = 64
 _SURVEYED_PIXELS = 16_384
 _GREY_TOLERANCE = 2.5 / 255
-_STRIP_ALLOWANCE = 4
-_NATIVE_STRIP_PIXELS = 4_000_000
+STRIP_ALLOWANCE = 4
+NATIVE_STRIP_PIXELS = 4_000_000
 # Values this far past the learned range are cut, so that their squares stay finite.
-_VALUE_BOUND = 64.0
+VALUE_BOUND = 64.0
 # An image is faint if it spans under this share of the range, as 12 bits do of 16, and far less
 # than any image of the survey.
 _FAINT_SPAN, _FAINTER = 1 / 15, 4
@@ -277,7 +277,7 @@ class ImagePreparer(Estimator):
         else:
             scale = self.min_side / short
             short, long = self.min_side, round(long * scale)
-            limit = _STRIP_ALLOWANCE * (self.max_pixels or 0) or max(area, _NATIVE_STRIP_PIXELS)
+            limit = STRIP_ALLOWANCE * (self.max_pixels or 0) or max(area, NATIVE_STRIP_PIXELS)
             if long > (longest := max(short, limit // short)):
                 long = longest
                 notes.append("Very thin images are squeezed along their length.")
@@ -427,7 +427,7 @@ def _fractions(values: Array, valid: BoolArray | None, black: float, white: floa
     with np.errstate(over="ignore", invalid="ignore"):
         for rows in row_blocks(values):
             fractions[rows] = (values[rows].astype(exact) - black) / (white - black)
-    np.clip(fractions, -_VALUE_BOUND, _VALUE_BOUND, out=fractions)
+    np.clip(fractions, -VALUE_BOUND, VALUE_BOUND, out=fractions)
     if valid is not None:
         blocks = (fractions[rows][valid[rows]] for rows in row_blocks(values))
         total = sum(block.sum(axis=0, dtype=np.float64) for block in blocks)

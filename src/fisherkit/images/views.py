@@ -24,7 +24,7 @@ from fisherkit.images.samples import Bag, Picture
 
 Content = TypeVar("Content", bound=Picture | Bag)
 
-_MIN_SIDE = 32
+MIN_SIDE = 32
 _MAX_JPEG_SIDE = 65_500
 _UNIT_CORNERS = np.array([[0, 0], [1, 0], [1, 1], [0, 1]], float)  # (x, y), clockwise
 
@@ -42,7 +42,7 @@ def apply_view(picture: Content, view: str) -> Content:
     for name in view.split("+"):
         if name != "original":
             result = TRANSFORMATIONS[name](result)
-        if min(result.pixels.shape[:2]) < _MIN_SIDE:
+        if min(result.pixels.shape[:2]) < MIN_SIDE:
             result = _scale(result, 1.0)
     return cast(Content, result)
 
@@ -91,7 +91,7 @@ def _scale(picture: Picture, factor: float, aspect: float = 1.0) -> Picture:
     """Multiply the sides by `factor`, and the ratio of width to height by `aspect`."""
     height, width, _ = picture.pixels.shape
     sides = height * factor / math.sqrt(aspect), width * factor * math.sqrt(aspect)
-    height, width = (round(side * max(1, _MIN_SIDE / min(sides))) for side in sides)
+    height, width = (round(side * max(1, MIN_SIDE / min(sides))) for side in sides)
     planes = np.ascontiguousarray(_planes(picture))
     scaled = np.concatenate([resize(plane[..., None], height, width, 1.0) for plane in planes])
     mask = None if picture.mask is None else resize_mask(picture.mask, height, width)

@@ -12,18 +12,23 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, conv2d
+from torch.nn.functional import avg_pool2d
 
 from fisherkit.descriptors.dense import ColourStatistics, DenseSift, GridDescriptor, grey_weights
 from fisherkit.descriptors.grid import CELLS_PER_SIDE, PatchGrid
 from fisherkit.images.samples import Picture
+from fisherkit.nn.descriptors import (
+    ORIENTATIONS,
+    colour_cells,
+    neighbours,
+    root_sift,
+    sift_cells,
+    sift_triangles,
+    sift_window,
+)
 from fisherkit.nn.host_copies import padded, upload
 
 DESCRIPTORS = (DenseSift, ColourStatistics)
-
-_ORIENTATIONS = 8
-_CLIP = 0.2
-_TINY = 1e-30
 
 
 class Canvas:
@@ -77,14 +82,10 @@ class Pyramid:
     def describe(self, descriptor: GridDescriptor) -> Tensor:
         """(B, N, length), finest scale first and each scale in reading order."""
         if not isinstance(descriptor, DenseSift):
-            return self._gather(map(self._colour_cells, self._levels)).mT
-        cell = self._grid.cell
-        values = self._gather(self._sift_cells())
-        values *= upload(_window(cell), self._device)[:, None]
-        is_flat = values.sum(dim=1, keepdim=True) < descriptor.min_contrast * (3 * cell + 1) ** 2
-        limit = _CLIP * torch.linalg.vector_norm(values, dim=1, keepdim=True)
-        values.clamp_(max=limit.masked_fill_(is_flat, 0))
-        return values.div_(values.sum(dim=1, keepdim=True) + _TINY).sqrt_().mT
+            bands = (level[:, : self._n_bands] for level in self._levels)
+            return self._gather(colour_cells(each, self._cell_means) for each in bands).mT
+        window = upload(sift_window(self._grid.cell), self._device)
+        return root_sift(self._gather(self._sift_cells()).mul_(window[:, None]), descriptor).mT
 
     def _place_patches(self, sizes: Tensor, counts: np.ndarray) -> None:
         """Number each picture's patches, and find their cells in the joined maps of all levels."""
@@ -127,21 +128,13 @@ class Pyramid:
     def _cell_means(self, planes: Tensor) -> Tensor:
         return avg_pool2d(avg_pool2d(planes, self._pitch), self._grid.cell // self._pitch, 1)
 
-    def _colour_cells(self, level: Tensor) -> Tensor:
-        planes = level[:, : self._n_bands].double()  # E[x²] − E[x]² cancels in float32
-        means, squares = self._cell_means(planes), self._cell_means(planes * planes)
-        deviations = squares.addcmul_(means, means, value=-1).float().clamp_(min=0).sqrt_()
-        return torch.stack([means.float(), deviations], dim=2).flatten(1, 2)
-
     def _sift_cells(self) -> Iterator[Tensor]:
         cell, pitch, device = self._grid.cell, self._pitch, self._device
         luma = upload(grey_weights(self._n_bands)[:, None, None], device)
-        triangle = 1 - np.abs(np.arange(1 - cell, cell)) / cell
-        down = upload(np.tile(triangle[:, None], (_ORIENTATIONS, 1, 1, 1)), device)
-        across = down.view(_ORIENTATIONS, 1, 1, -1)
+        triangles = upload(sift_triangles(cell), device)
         # Transposing a picture takes each angle from a quarter turn.
         turns = np.stack([self._is_tall / 4, np.where(self._is_tall, -1, 1) / (2 * math.pi)])
-        offset, gain = upload(_ORIENTATIONS * turns[..., None, None, None], device)
+        offset, gain = upload(ORIENTATIONS * turns[..., None, None, None], device)
         for level, (rows, heights), (columns, widths) in zip(
             self._levels, *self._neighbours(), strict=True
         ):
@@ -150,32 +143,17 @@ class Pyramid:
             left, centre, right = _spread(columns, middle, 3)
             dy = below.sub_(above).div_(heights).gather(3, centre)
             dx = middle.gather(3, right).sub_(middle.gather(3, left)).div_(widths)
-            maps = _orientation_maps(offset.addcmul(dy.atan2(dx), gain), dx.hypot(dy))
-            maps = conv2d(maps, down, None, (pitch, 1), groups=_ORIENTATIONS)
-            yield conv2d(maps, across, None, (1, pitch), groups=_ORIENTATIONS)
+            angle = offset.addcmul(dy.atan2(dx), gain)
+            yield sift_cells(angle, dx.hypot(dy), triangles, pitch)
 
     def _neighbours(self) -> Iterator[Iterable[tuple[Tensor, Tensor]]]:
-        """For each axis and level, the pixels before, at and after, and how far the outer two are.
-
-        They are those under all the triangular filters, with replicated borders.
-        """
+        """For each axis and level, the tables of `neighbours`."""
         cell, device = self._grid.cell, self._device
         for axis in (0, 1):
             lengths = [level.shape[2 + axis] + cell - 1 for level in self._levels]
             at, (last,) = _runs(lengths, device, self._laid_sizes[..., axis] - 1)
-            at = (at + (cell // 2 - cell + 1)).clamp_(min=0).minimum(last)
-            before, after = (at - 1).clamp_(min=0), (at + 1).minimum(last)
-            tables = torch.stack([before, at, after]), (after - before).float()
+            tables = neighbours(at, last, cell)
             yield zip(*(_split_along(each, lengths, axis) for each in tables), strict=True)
-
-
-def _orientation_maps(angle: Tensor, magnitude: Tensor) -> Tensor:
-    """(B, 8, H, W): each magnitude, shared between the bins on either side of `angle`, in bins."""
-    lower = angle.floor()
-    share, bins = angle.sub_(lower).mul_(magnitude), lower.long()
-    maps, modulus = angle.new_zeros(len(angle), _ORIENTATIONS, *angle.shape[2:]), _ORIENTATIONS - 1
-    maps.scatter_(1, bins.bitwise_and_(modulus), magnitude.sub_(share))
-    return maps.scatter_(1, bins.add_(1).bitwise_and_(modulus), share)
 
 
 def _levels(planes: Tensor, sizes: np.ndarray) -> Iterator[Tensor]:
@@ -228,10 +206,3 @@ def _spread(indices: Tensor, planes: Tensor, axis: int) -> Sequence[Tensor]:
     """Each of several indices along one axis of the planes, as `gather` takes it."""
     shape = (-1 if each == axis else size for each, size in enumerate(planes.shape))
     return indices.expand(-1, *shape).unbind()
-
-
-def _window(cell: int) -> np.ndarray:
-    """The flat window (128,): each cell weighs the mean over it of a Gaussian two cells wide."""
-    centres = cell * (np.arange(CELLS_PER_SIDE)[:, None] - 1.5)
-    means = np.exp(-(((np.arange(1 - cell, cell) - centres) / (2 * cell)) ** 2) / 2).mean(axis=1)
-    return np.outer(means, means).repeat(_ORIENTATIONS)

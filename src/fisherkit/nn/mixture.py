@@ -79,7 +79,7 @@ def statistics(
     """
     powers, gaussians = expand(descriptors, gaussians)
     shares = posteriors(powers @ coefficients(gaussians), threshold)
-    by_region = [shares.mT @ (powers * each[..., None]) for each in weights.unbind(-1)]
+    by_region = [shares.transpose(1, 2) @ (powers * each[..., None]) for each in weights.unbind(-1)]
     return moments_of(torch.stack(by_region, dim=1), gaussians)
 
 

@@ -1,0 +1,133 @@
+"""Writing a model as an ONNX file, once ONNX Runtime has shown that it answers as the model."""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+from PIL import Image
+
+import fisherkit as fk
+from fisherkit.arrays import Array
+from fisherkit.errors import InputError
+from fisherkit.images.decoding import read_raster
+from fisherkit.images.samples import Sample
+from fisherkit.nn.export.graph import traced
+from fisherkit.nn.export.network import Network
+from fisherkit.nn.export.pictures import Input
+from fisherkit.runtime.context import current
+from fisherkit.runtime.progress import muted, track
+from fisherkit.storage.atomic import atomic_output
+
+MOST_DIFFERENCE, LEAST_COSINE = 0.02, 0.99
+MOST_BYTES = 2_000_000_000  # ONNX holds 2 GiB in one file
+
+# To be shrunk, kept, enlarged and squeezed, in both orientations.
+_CROPS = [(640, 640), (400, 533), (256, 256), (333, 150), (97, 131), (64, 64), (40, 57), (400, 9)]
+
+
+def export(
+    model: Any, layer: str | None, path: Path, photos: Sequence[Path], samples: Sequence[Sample]
+) -> dict[str, Any]:
+    """Write the graph of a classifier or of a `layer`, and say how well it agrees.
+
+    It is checked on the user's `samples`, or else on crops of the `photos`.
+    """
+    network, output = Network(model, layer), "probabilities" if layer is None else "vector"
+    graph, taken = traced(network, output), Input.of(network.preparer)
+    graph.producer_name, graph.producer_version = "fisherkit", fk.__version__
+    onnx.helper.set_model_props(graph, _metadata(model, layer, taken))
+    data = graph.SerializeToString()
+    del graph, network
+
+    images = _own_images(samples, model, taken) if samples else _crops(photos, taken)
+    agreement = _agreement(data, model, layer, images, len(samples) or len(photos))
+    with atomic_output(path) as temporary:
+        temporary.write_bytes(data)
+    shape = ["height", "width", "bands" if taken.has_free_bands else taken.n_bands]
+    described = {"type": np.dtype(taken.dtype).name, "shape": shape}
+    return {"n_bytes": len(data), "input": described, "output": output, **agreement}
+
+
+def _metadata(model: Any, layer: str | None, taken: Input) -> dict[str, str]:
+    values: dict[str, Any] = {"black": taken.black, "white": taken.white}
+    if layer is not None:
+        values["layer"] = layer.lower()
+    else:
+        values |= {"classes": model.classes_.tolist(), "multilabel": bool(model.multilabel_)}
+        values |= {"thresholds": model.thresholds_.tolist()} if model.multilabel_ else {}
+    return {key: json.dumps(value) for key, value in values.items()}
+
+
+def _crops(photos: Sequence[Path], taken: Input) -> Iterator[Array]:
+    """The photos at several sizes, with the bands and the range of values that the model takes."""
+    for number, photo in enumerate(photos):
+        height, width = _CROPS[number % len(_CROPS)]
+        with Image.open(photo) as image:
+            colours = np.asarray(image.convert("RGB"))[:height, :width]
+        values = colours[..., np.arange(taken.n_bands) % 3] * ((taken.white - taken.black) / 255)
+        yield (values + taken.black).astype(taken.dtype)
+
+
+def _own_images(samples: Sequence[Sample], model: Any, taken: Input) -> Iterator[Array]:
+    """As a client would pass them: upright, on white, and with grey repeated for colour."""
+    preparer = model.extractor_.preparer
+    for sample in samples:
+        preparer.prepare(sample)  # which refuses what the model would
+        raster = read_raster(sample.source, sample.name, band_axis=preparer.band_axis)
+        values = raster.over(taken.white) if preparer.has_alpha(raster) else raster.values
+        if (raster.values.dtype == np.uint8) != (
+            taken.dtype is np.uint8
+        ) or raster.valid is not None:
+            raise InputError(
+                f"The graph takes {np.dtype(taken.dtype)} values without gaps, unlike those of "
+                f"{sample.name}. Check it on images like the training images."
+            )
+        repeats = taken.n_bands if values.shape[2] == 1 else 1
+        yield values.repeat(repeats, axis=2).astype(taken.dtype)
+
+
+def _agreement(
+    graph: bytes, model: Any, layer: str | None, images: Iterator[Array], n_images: int
+) -> dict[str, Any]:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = current().jobs, 3
+    session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+    measures = []
+    with track("Checking", n_images) as advance, muted():
+        for image in images:
+            measures.append(_compare(session, model, layer, image))
+            advance()
+    if layer is None:
+        difference, same = float(np.max(measures, axis=0)[0]), int(np.sum(measures, axis=0)[1])
+        result = {"largest_difference": difference, "n_same_answer": same}
+        agrees, problem = difference <= MOST_DIFFERENCE, f"probabilities differ by {difference:.3f}"
+    else:
+        result = {"lowest_cosine": (cosine := float(np.min(measures)))}
+        agrees, problem = cosine >= LEAST_COSINE, f"vectors have a cosine of {cosine:.3f}"
+    if not agrees:
+        raise InputError(
+            f"In ONNX Runtime {onnxruntime.__version__} the graph does not answer as the model "
+            f"does: their {problem}. Nothing was written. Run the model with `fisherkit serve`."
+        )
+    return {"n_images": len(measures), **result}
+
+
+def _compare(session: Any, model: Any, layer: str | None, image: Array) -> list[float]:
+    """The cosine of two vectors; or the largest difference, and whether the answer is the same."""
+    preparer = model.extractor_.preparer
+    # Signed integers reach the graph as floats, which the model would scale by other levels.
+    values = image.astype(np.int64) if preparer.integer_levels_ else image
+    given = [np.moveaxis(values, 2, 0) if preparer.band_axis == "first" else values]
+    (found,) = session.run(None, {"image": values.astype(image.dtype)})
+    if layer is not None:
+        return [float(found @ model.embed(given, layer)[0])]
+    (own,) = model.predict_proba(given)
+    if model.multilabel_:
+        is_same = np.array_equal(found >= model.thresholds_, own >= model.thresholds_)
+    else:
+        is_same = found.argmax() == own.argmax()
+    return [float(np.abs(found - own).max()), is_same]
