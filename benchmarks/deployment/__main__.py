@@ -13,7 +13,6 @@ PARTS = {
     "graph": graph.race,
     "draft": graph.race,
 }
-IMAGES = {"graph": "ucmerced/test/*/*[02468].jpg", "draft": "maps/dubai/*/images/*.jpg"}
 ENTRIES = [
     "service/fast",
     "service/default",
@@ -39,5 +38,6 @@ if __name__ == "__main__":
     results = harness.Results("deployment", options.results)
     for entry in options.entries:
         part, name = entry.split("/")
-        images = sorted(options.data.glob(IMAGES.get(part, "ucmerced/test/*/*.jpg")))
+        pattern = "maps/dubai/*/images/*.jpg" if part == "draft" else "ucmerced/test/*/*.jpg"
+        images = sorted(options.data.glob(pattern))[:: 4 if part in ("service", "graph") else 1]
         results.record(entry, PARTS[part](trained(options, name), images))

@@ -56,12 +56,11 @@ def speed(model: Path, images: list[Path]) -> dict[str, Any]:
     """Medians of rounds, in which the library and the service take turns."""
     classifier, rounds = fk.load(model), []
     classifier.predict(images[:8])
-    some = images[::4]  # few enough that one client gets through all
-    with serving(model, some) as (load, _):
+    with serving(model, images) as (load, _):
         for _ in range(ROUNDS):
-            alone = median(seconds_of(classifier.predict, [each]) for each in some)
+            alone = median(seconds_of(classifier.predict, [each]) for each in images)
             one = load(1)
-            batch = 4 * len(some) / seconds_of(classifier.predict, 4 * some)
+            batch = 4 * len(images) / seconds_of(classifier.predict, 4 * images)
             many = load(CLIENTS)
             assert {*one["statuses"], *many["statuses"]} == {"200"}
             rounds.append(

@@ -32,6 +32,7 @@ from fisherkit.storage.objects import file_kind
 from tests.cli.running import finish, refusal, run, start
 from tests.fixtures.make import FOLDER
 from tests.synthetic import textures
+from tests.systems import needs_posix
 
 IMAGES = textures(2)[0]
 CLASSIFIER = FOLDER / "updatable-1.fisher"
@@ -277,7 +278,7 @@ def test_a_token_guards_the_answers(client):
     assert "10,000 pixels" in operation["responses"]["413"]["description"]
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no SIGTERM")
+@needs_posix
 def test_the_command_listens_on_loopback_and_sigterm_lets_a_request_finish(monkeypatch):
     monkeypatch.setenv("FISHERKIT_TOKEN", "secret\n")
     options = ["--port", 0, "--pixel-limit", 10_000, "--jobs", 1, "--json"]

@@ -4,6 +4,7 @@ import asyncio
 from dataclasses import dataclass
 from typing import cast
 
+from python_multipart.exceptions import FormParserError
 from starlette.datastructures import UploadFile
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
@@ -36,6 +37,8 @@ async def read_upload(request: Request, name: str | None, limits: Limits) -> Sam
     except TimeoutError:
         message = f"The body did not arrive within {limits.upload_seconds:g} seconds."
         raise HTTPException(408, message, {"Connection": "close"}) from None
+    except FormParserError:
+        raise HTTPException(400, "The multipart form cannot be read.") from None
     except ClientDisconnect:
         raise HTTPException(400, "The body was cut short.") from None
 

@@ -48,9 +48,10 @@ class _Resize(torch.autograd.Function):
 
     @staticmethod
     def symbolic(graph: Any, planes: Any, size: Any) -> Any:
-        nothing = graph.op("Constant", value_t=torch.empty(0))
-        whole = graph.op("Shape", planes, end_i=2)
-        sizes = graph.op("Concat", whole, size, axis_i=0)
+        nothing = graph.op("prim::Constant").setType(torch.OptionalType.ofTensor())
+        sizes = graph.op("Concat", graph.op("Shape", planes, end_i=2), size, axis_i=0)
+        # Older runtimes refuse sizes whose number they cannot infer.
+        sizes = graph.op("Reshape", sizes, graph.op("Constant", value_t=torch.tensor([4])))
         options = {"mode_s": "linear", "antialias_i": 1, "exclude_outside_i": 1}
         return graph.op("Resize", planes, nothing, nothing, sizes, **options)
 
