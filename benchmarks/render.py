@@ -32,5 +32,5 @@ def rendered(text: str) -> str:
 
 if __name__ == "__main__":
     for page in pages():
-        if (text := rendered(page.read_text())) != page.read_text():
-            page.write_text(text)
+        if (text := rendered(page.read_text("utf-8"))) != page.read_text("utf-8"):
+            page.write_text(text, "utf-8")

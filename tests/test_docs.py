@@ -8,11 +8,11 @@ from fisherkit.settings import Settings
 
 @pytest.mark.parametrize("page", render.pages(), ids=lambda page: page.name)
 def test_figures_are_those_of_the_committed_results(page):
-    assert render.rendered(page.read_text()) == page.read_text()
+    assert render.rendered(page.read_text("utf-8")) == page.read_text("utf-8")
 
 
 def test_the_page_of_settings_lists_each_with_its_default():
-    text = (render.ROOT / "docs" / "settings.md").read_text()
+    text = (render.ROOT / "docs" / "settings.md").read_text("utf-8")
     rows = [line.split(" | ") for line in text.splitlines() if line.startswith("| `")]
     shown = {key: row[1] for row in rows for key in re.findall(r"`(\w+)`", row[0])}
     assert set(shown) == set(Settings.model_fields)

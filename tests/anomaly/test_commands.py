@@ -10,8 +10,9 @@ from sklearn.metrics import roc_auc_score
 import fisherkit as fk
 from tests.anomaly.parts import SPOT, holds, spotted, weaves
 from tests.cli.running import finish, refusal, run, start
+from tests.systems import ESCAPED_MARKUP, MARKUP
 
-ODD_NAME = "<b>&crack"
+ODD_NAME = f"{MARKUP}crack"
 
 
 def save(path, pixels):
@@ -106,9 +107,9 @@ def test_evaluating_agrees_with_scikit_learn(model, detector, data, tmp_path):
     assert record["pixel_auroc"] == pytest.approx(pixel_auroc, abs=1e-4)
     assert (record["misses"], record["false_alarms"]) == (1, 1)
     assert run("anomaly", "evaluate", model, data / "test", "--json").record == record
-    page = (tmp_path / "r.html").read_text()
+    page = (tmp_path / "r.html").read_text("utf-8")
     assert page.count("<figure") == 4
-    assert ODD_NAME not in page and "&lt;b&gt;&amp;crack" in page
+    assert ODD_NAME not in page and f"{ESCAPED_MARKUP}crack" in page
 
 
 def test_an_image_without_its_own_mask_does_not_take_a_namesakes(model, data):

@@ -9,6 +9,7 @@ from PIL import Image
 import fisherkit as fk
 from tests.cli.running import refusal, run
 from tests.synthetic import TINY, as_options, textures, write_class_folders
+from tests.systems import IS_WINDOWS, native, needs_posix
 
 # Every option that names an output. DATA is a folder or a table, and IMAGES files or folders.
 WRITERS = [
@@ -38,8 +39,9 @@ def original(tmp_path_factory, svm_file):
     (folder / "labels.csv").write_text("\n".join(["path,label", *rows]))
     shutil.copy(svm_file, folder / "model")
     run("index", folder / "data", "--encoder", svm_file, "--out", folder / "index")
-    (folder / "link.png").symlink_to(IMAGE)
-    (folder / "plain-link").symlink_to(IMAGE)
+    if not IS_WINDOWS:  # where links take a privilege
+        (folder / "link.png").symlink_to(IMAGE)
+        (folder / "plain-link").symlink_to(IMAGE)
     np.save(folder / "bag.npy", np.ones((3, 2)))
     return folder
 
@@ -69,8 +71,8 @@ def refused(folder, no_long_work):
 def test_no_image_or_mask_that_is_read_can_be_the_output(refused, writer):
     for data in ("data", "labels.csv"):
         command = writer.replace("DATA", data).replace("IMAGES", "data")
-        for output in (IMAGE, "link.png"):
-            assert f"{output} is also an input" in refused(f"{command} {output}")
+        for output in [IMAGE] if IS_WINDOWS else [IMAGE, "link.png"]:
+            assert f"{native(output)} is also an input" in refused(f"{command} {output}")
     command = writer.replace("DATA", "data").replace("IMAGES", "data")
     assert "also an input" in refused(f"{command} masks/rows/0001.png --masks masks")
 
@@ -89,7 +91,7 @@ def test_no_output_takes_the_name_of_an_image(refused, writer):
         ("embed model data --out bag.npy", "holds other data"),
         ("evaluate model data --report labels.csv", "holds other data"),
         ("train data --out labels.csv", "holds other data"),
-        ("predict model other --out plain-link", "not a .png file"),
+        pytest.param("predict model other --out plain-link", "not a .png file", marks=needs_posix),
         ("predict model data --out index", "a saved model or index"),
         ("train data --out bag.npy", "holds other data"),
     ],

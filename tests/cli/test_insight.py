@@ -10,8 +10,9 @@ from PIL import Image
 import fisherkit as fk
 from fisherkit.cli import main
 from tests.synthetic import TINY, TINY_MLP, as_options, bags, textures, write_class_folders
+from tests.systems import IS_WINDOWS
 
-AWKWARD = r"=$\bad{$ 猫"
+AWKWARD = "=$^{$ 猫" if IS_WINDOWS else r"=$\bad{$ 猫"
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,7 @@ from PIL import Image
 from tests.cli.running import finish, refusal, run, start
 from tests.spies import Encodings
 from tests.synthetic import TINY, as_options, stripes
-from tests.systems import IS_WINDOWS, needs_posix
+from tests.systems import IS_WINDOWS, needs_linux, needs_posix
 
 OPTIONS = as_options(TINY)
 
@@ -49,7 +49,6 @@ REPORT_PEAK = """
     import atexit
     atexit.register(lambda: print(open("/proc/self/status").read()))
 """
-needs_linux = pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="needs Linux")
 
 
 def test_help_imports_no_numerical_library():

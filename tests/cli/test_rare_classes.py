@@ -32,7 +32,7 @@ def test_a_model_that_always_answers_the_majority_is_called_out(parts, tmp_path)
     assert table["Warning"].startswith("No better than guessing")
     table = run("evaluate", tmp_path / "m", parts, "--report", tmp_path / "r.html").table
     assert "Warning" in table and "Top-5 accuracy" not in table
-    assert "no better than guessing" in (tmp_path / "r.html").read_text()
+    assert "no better than guessing" in (tmp_path / "r.html").read_text("utf-8")
     record = run("evaluate", tmp_path / "m", parts, "--json").record
     assert record["class_recall"][RARE] < 0.2 and record["class_recall"]["good"] == 1
     assert (record["better_than_guessing"], record["top5"]) == (False, 1)

@@ -8,6 +8,7 @@ import fisherkit as fk
 from fisherkit.cli import main
 from tests.search.scenes import SMALL, scene, write_scenes
 from tests.synthetic import as_options
+from tests.systems import ESCAPED_MARKUP, MARKUP, native
 
 
 @pytest.fixture
@@ -33,7 +34,7 @@ def collection(tmp_path, monkeypatch, run):
 
 def test_search_goes_on_past_an_unreadable_query(run):
     Path("broken.jpg").write_text("not an image")
-    queries = ["photos/001.png", "broken.jpg", "photos/002.png"]
+    queries = [native("photos/001.png"), "broken.jpg", native("photos/002.png")]
     lines = run("search", "index", *queries, "--top-k", 99, "--json")
     assert [line["query"] for line in lines] == queries[::2]
     assert [line["matches"][0]["path"] for line in lines] == queries[::2]
@@ -75,7 +76,7 @@ def test_an_index_holds_only_its_layer_and_stands_alone(run):
     Path("encoder").unlink()
     run("index", "photos", "--out", "reduced")
     (line,) = run("search", "reduced", "photos/004.png", "--json")
-    assert line["matches"][0]["path"] == "photos/004.png"
+    assert line["matches"][0]["path"] == native("photos/004.png")
 
 
 def test_other_files_are_not_taken_for_an_index(run):
@@ -90,17 +91,17 @@ def test_other_files_are_not_taken_for_an_index(run):
 
 
 def test_reports_show_pictures_and_keep_names_as_text(run):
-    shutil.copy("photos/003.png", "photos/<b>&.png")
+    odd = shutil.copy("photos/003.png", native(f"photos/{MARKUP}.png"))
     run("index", "photos", "--out", "index")
     Path("photos/000.png").unlink()
-    run("search", "index", "photos/<b>&.png", "--report", "search.html")
+    run("search", "index", odd, "--report", "search.html")
     lines = run("duplicates", "index", "--min-score", 0.95, "--report", "groups.html", "--json")
-    assert lines == [{"paths": ["photos/003.png", "photos/<b>&.png"]}]
+    assert lines == [{"paths": [native("photos/003.png"), odd]}]
     for name, n_pictures, n_absent in (("search.html", 7, 1), ("groups.html", 2, 0)):
         page = Path(name).read_text(encoding="utf-8")
         assert (page.count("data:image/jpeg"), page.count("No picture")) == (n_pictures, n_absent)
-        assert "&lt;b&gt;&amp;.png" in page
-        assert "<b>&" not in page
+        assert f"{ESCAPED_MARKUP}.png" in page
+        assert MARKUP not in page
 
 
 def test_evaluate_reads_objects_from_names(run):

@@ -5,7 +5,7 @@ import pytest
 from fisherkit.datasets.dataset import dataset_parts, find_samples, load_dataset
 from fisherkit.errors import InputError
 from tests.datasets.file_trees import listed, touch
-from tests.systems import needs_posix
+from tests.systems import native, needs_posix
 
 
 def test_class_folders_without_the_clutter(tmp_path):
@@ -92,7 +92,7 @@ def test_train_may_be_a_class(tmp_path, classes):
 @pytest.mark.parametrize(
     ("files", "path", "message"),
     [
-        ([], "absent", "No such file"),
+        ([], "absent", "Cannot open .*absent: .*[Ff]ile"),
         (["a/notes.txt"], ".", "no images"),
         (["1.png"], ".", "no class folders"),
         (["train/1.png", "test/2.png"], ".", "train holds images but no class folders"),
@@ -121,7 +121,7 @@ def test_each_bag_of_an_hdf5_file_gets_its_label(tmp_path):
 def test_find_samples_keeps_the_order_and_names_given(tmp_path, monkeypatch):
     monkeypatch.chdir(touch(tmp_path, "z.png", "d/b.png", "d/a/c.png", "d/a b.png", "e/notes.txt"))
     samples = find_samples(["./z.png", "d", "z.png"])
-    names = ["./z.png", "d/a/c.png", "d/a b.png", "d/b.png", "z.png"]
+    names = ["./z.png", *map(native, ["d/a/c.png", "d/a b.png", "d/b.png"]), "z.png"]
     assert [sample.name for sample in samples] == names
     assert [sample.source for sample in samples] == [tmp_path / name for name in names]
     for path, message in (("absent", "Cannot open absent"), ("e", "no images in e")):

@@ -1,4 +1,5 @@
 import json
+import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 
@@ -9,6 +10,7 @@ from PIL import Image
 
 from fisherkit.datasets.dataset import dataset_parts
 from fisherkit.datasets.inspection import inspect_datasets
+from tests.systems import native
 
 
 def save(path, seed, shape=(8, 6, 3)):
@@ -27,7 +29,7 @@ def data(tmp_path, monkeypatch):
 
 
 def names(sets):
-    return [[entry.name for entry in entries] for entries in sets]
+    return [[entry.name.replace(os.sep, "/") for entry in entries] for entries in sets]
 
 
 def test_a_sound_set(data):
@@ -48,7 +50,7 @@ def test_each_problem_is_found(data):
     with ThreadPoolExecutor(2) as pool:
         report = inspect_datasets(dataset_parts("."), pool.map)
     assert report.has_problems
-    assert [entry.name for entry in report.unreadable] == ["train/cat/0.png"]
+    assert [entry.name for entry in report.unreadable] == [native("train/cat/0.png")]
     assert names(report.conflicting) == [["train/cat/1.png", "train/dog/copy.bmp"]]
     assert names(report.across_parts) == [["test/cat/4.png", "train/cat/leak.tif"]]
     assert json.loads(json.dumps(asdict(report)))["conflicting"][0][1]["labels"] == ["dog"]
@@ -61,7 +63,7 @@ def test_groups_and_masks_are_checked(data):
     report = inspect_datasets(dataset_parts("t.csv", group="site", masks=data / "masks"))
     assert report.parts["train"].class_counts == {"a": 2, "b": 1}
     assert report.groups_across_parts == {"p": ["train", "test"]}
-    assert [entry.name for entry in report.unreadable] == ["train/cat/2.png"]
+    assert [entry.name for entry in report.unreadable] == [native("train/cat/2.png")]
     assert "30 × 20" in report.unreadable[0].message
 
 

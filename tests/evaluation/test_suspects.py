@@ -8,6 +8,9 @@ from fisherkit.evaluation.suspects import find_suspects
 from tests.cli.running import refusal, run
 from tests.evaluation.answers import predictions_of
 from tests.synthetic import TINY, as_options, textures, write_class_folders
+from tests.systems import MARKUP
+
+ODD_NAME = f"=1+{MARKUP}"
 
 
 def test_suspects_by_hand():
@@ -32,10 +35,10 @@ def test_suspects_among_sets_of_labels_by_hand():
 
 def test_swapped_labels_are_listed_and_shown(tmp_path):
     images, labels = textures(14)
-    labels = ["=1+<i>" if label == "slants" else label for label in labels]
-    labels[5], labels[9] = "rows", "=1+<i>"
+    labels = [ODD_NAME if label == "slants" else label for label in labels]
+    labels[5], labels[9] = "rows", ODD_NAME
     paths = write_class_folders(tmp_path / "set", images, labels)
-    broken = tmp_path / "set" / "=1+<i>" / "0.png"  # the first, so that it shifts every row
+    broken = tmp_path / "set" / ODD_NAME / "0.png"  # the first, so that it shifts every row
     broken.write_text("not an image")
     table, page = tmp_path / "suspects.csv", tmp_path / "page.html"
     command = ["cross-validate", tmp_path / "set", "--folds", 3, "--suspects", table]
@@ -43,11 +46,11 @@ def test_swapped_labels_are_listed_and_shown(tmp_path):
     assert outcome.table["Suspect labels"] == "2"
     rows = csv.DictReader(table.read_text("utf-8-sig").splitlines())
     assert {row["path"]: (row["label"], row["suggested"]) for row in rows} == {
-        str(paths[5]): ("rows", "'=1+<i>"),
-        str(paths[9]): ("'=1+<i>", "columns"),
+        str(paths[5]): ("rows", f"'{ODD_NAME}"),
+        str(paths[9]): (f"'{ODD_NAME}", "columns"),
     }
-    section = page.read_text().partition('id="suspects"')[2].partition("</section>")[0]
-    assert section.count("<img src=") == 2 and "0005.png" in section and "<i>" not in section
+    section = page.read_text("utf-8").partition('id="suspects"')[2].partition("</section>")[0]
+    assert section.count("<img src=") == 2 and "0005.png" in section and MARKUP not in section
     assert "--out and --suspects are both" in refusal(*command, "--out", table)
     assert "also an input" in refusal(*command[:-1], paths[0])
     assert "Not looked for: wrong labels" in run("check", tmp_path / "set").out

@@ -1,4 +1,5 @@
 import json
+import re
 import tracemalloc
 
 import numpy as np
@@ -201,7 +202,7 @@ def test_bags(tmp_path):
     assert (preparer.holds_bags_, preparer.bag_width_) == (True, 7)
     assert [preparer.prepare(s).descriptors.shape for s in (good, empty)] == [(5, 7), (0, 7)]
     for sample in (narrow, *as_samples([RGB])):
-        with pytest.raises(UnreadableSampleError, match=sample.name):
+        with pytest.raises(UnreadableSampleError, match=re.escape(sample.name)):
             preparer.prepare(sample)
     with pytest.raises(InputError, match=r"image 1.*a\.npy.*mixed"):
         ImagePreparer().fit([good, RGB])

@@ -101,9 +101,10 @@ def test_the_tag_holds_where_colours_are_converted(path, kind):
         assert_array_equal(prepare(source).mask, VALID)
 
 
-def test_the_tag_is_part_of_a_pil_images_digest(path):
+def test_the_tag_is_part_of_a_pil_images_digest(tmp_path):
     digests = set()
     for tag in ("0", "7"):
+        path = tmp_path / f"{tag}.tif"
         tifffile.imwrite(path, GREY, **no_data(tag))
         with Image.open(path) as image:
             digests.add(as_samples([image])[0].digest())

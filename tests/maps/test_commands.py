@@ -77,6 +77,7 @@ def test_edges_follow_the_picture_within_a_cell(model):
 
 
 def test_a_cluster_gives_the_same_map(model, scene, tmp_path):
+    pytest.importorskip("distributed")
     with LoopbackCluster(tmp_path) as cluster:
         cluster.add_worker()
         (remote,) = model.set_params(client=cluster.address).predict([scene])

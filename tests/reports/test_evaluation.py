@@ -1,4 +1,3 @@
-import os
 import re
 import shutil
 from dataclasses import replace
@@ -92,7 +91,7 @@ def test_the_surest_mistakes_come_first(model, tmp_path):
         predictions_of(["oak"], ["ash", "oak"], [[0.0, 1.0]]),
         predictions_of(["oak", "ash"], ["ash", "oak"], [[0.5, 0.5]] * 2, groups=["a", "a"]),
         predictions_of([{"oak"}, set()], ["oak"], [[0.1], [0.2]], groups=["a", "b"]),
-        predictions_of([os.fsdecode(b"\xe9"), "oak"], ["ash", "oak"], [[0.4, 0.6]] * 2),
+        predictions_of(["\udce9", "oak"], ["ash", "oak"], [[0.4, 0.6]] * 2),
     ],
 )
 def test_tiny_sets_show_no_undefined_number(predictions, model, tmp_path):

@@ -180,7 +180,7 @@ def test_bags_in_files(tmp_path, caplog):
         index = fk.ImageIndex(settings={"n_components": 4}).fit(tmp_path / "bags")
     assert "no effect" not in caplog.text
     np.save(tmp_path / "query.npy", bags[3][:150])
-    assert index.search(tmp_path / "query.npy")[0][0].path == f"{tmp_path}/bags/many.h5:set/3"
+    assert index.search(tmp_path / "query.npy")[0][0].path == f"{tmp_path / 'bags/many.h5'}:set/3"
     assert index.update(tmp_path / "bags").changes_["n_kept"] == 6
 
 

@@ -107,7 +107,7 @@ def test_arrays_come_back_equal_and_read_only(path, array):
 def test_scalars_paths_and_long_bytes(path):
     scalars = [np.float32(0.1), np.float64("nan"), np.bool_(True), np.uint64(2**64 - 1)]
     assert repr(reloaded(scalars, path)) == repr(scalars)
-    assert reloaded([Path("a/b"), b"\0x" * 500], path) == ["a/b", b"\0x" * 500]
+    assert reloaded([Path("a/b"), b"\0x" * 500], path) == [str(Path("a/b")), b"\0x" * 500]
 
 
 def test_long_list_of_names_stays_out_of_the_manifest(path):

@@ -17,7 +17,7 @@ from ctypes.wintypes import DWORD, HANDLE, LPCWSTR, LPVOID  # noqa: E402
 _GENERIC_READ, _SHARE_ALL, _OPEN_EXISTING = 0x80000000, 7, 3
 _SHARING_VIOLATION = 32
 _PAUSES = (0.01, 0.05, 0.2, 0.75)  # seconds
-_RESERVED = '<>:"|?*'
+_RESERVED, _LONGEST_NAME = '<>:"|?*', 255
 
 _kernel32 = ctypes.WinDLL("kernel32", use_last_error=True)
 _kernel32.CreateFileW.argtypes = LPCWSTR, DWORD, DWORD, LPVOID, DWORD, DWORD, HANDLE
@@ -40,6 +40,8 @@ def check_replaceable(target: Path) -> None:
     """Raise the error that `replace` would meet."""
     if set(target.name) & set(_RESERVED):
         raise OSError(errno.EINVAL, f"a name cannot hold any of {' '.join(_RESERVED)}")
+    if len(target.name) > _LONGEST_NAME:
+        raise OSError(errno.ENAMETOOLONG, os.strerror(errno.ENAMETOOLONG))
     if target.exists():
         _patiently(lambda: target.replace(target))
 
