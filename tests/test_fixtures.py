@@ -11,10 +11,13 @@ from fisherkit.storage.tensors import TensorFile
 from tests.fixtures.make import FOLDER, as_given, outputs, stored_inputs
 
 FILES = sorted(FOLDER.glob("*.fisher"))
+NEEDS = {"compressed-index-1": "faiss", "pretrained-1": "transformers"}
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
 def test_a_saved_file_gives_its_recorded_answers(path, monkeypatch):
+    if path.stem in NEEDS:
+        pytest.importorskip(NEEDS[path.stem])
     monkeypatch.chdir(FOLDER)
     model, (inputs, expected) = fk.load(path), stored_inputs(path.stem)
     # Other instruction sets round differently, and the signed root magnifies that near zero.
