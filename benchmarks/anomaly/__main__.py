@@ -3,7 +3,8 @@
 import argparse
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,15 @@ from threadpoolctl import threadpool_limits
 
 import fisherkit as fk
 from benchmarks import harness
+from benchmarks.anomaly import flaws
 from fisherkit.datasets.defects import Part, find_parts
 from fisherkit.evaluation.defects import PixelTally, inspect_parts, truth_of
+from fisherkit.images.samples import Sample
 
 SETS = ("bottle", "fabric", "magnetic_tile")
 SEEDS = (0, 1, 2)
-N_TIMED, N_ROUNDS, N_TRAINING = 8, 3, 200
+N_TIMED, N_TRAINING, N_STRAYS = 12, 200, 4
+LARGE_SIZES = {"line scan": (256, 4096, 30), "photo": (3648, 5472, 6)}  # and how many are good
 
 
 def good_images(options: argparse.Namespace, name: str) -> list[Path]:
@@ -31,6 +35,7 @@ def test_parts(options: argparse.Namespace, name: str) -> list[Part]:
 
 
 def model_path(options: argparse.Namespace, name: str, seed: int = 0) -> Path:
+    """Written by the run "fisherkit", and read by later ones."""
     return options.work / f"{name}-{seed}.fisher"
 
 
@@ -40,7 +45,7 @@ def run_fisherkit(options: argparse.Namespace, name: str) -> dict[str, Any]:
         model = model_path(options, name, seed)
         trained = harness.fisherkit("anomaly", "train", folder, "--out", model, "--seed", seed)
         tested = harness.fisherkit("anomaly", "evaluate", model, folder)
-        seeds.append(tested.output | {"n_set_aside": trained.output["n_set_aside"]})
+        seeds.append(tested.output | {"train_seconds": trained.seconds})
     return {"seeds": seeds}
 
 
@@ -57,18 +62,122 @@ def run_peer(options: argparse.Namespace, name: str) -> dict[str, Any]:
     return {"image_auroc": image_auroc, "pixel_auroc": tally.auroc()}
 
 
+def run_speed(options: argparse.Namespace, name: str) -> dict[str, Any]:
+    """The median time from a file to its score and map. The two take turns, on one core."""
+    from benchmarks.anomaly.peer import Peer
+
+    good = good_images(options, name)
+    # Fifteen images fill the bank, and its content does not change the time.
+    peer, detector = Peer(good[:15]), fk.load(model_path(options, name)).set_params(n_jobs=1)
+    sides: dict[str, Callable[[Path], object]] = {
+        "fisherkit": lambda path: [each.map for each in detector.inspect([path])],
+        "peer": peer.inspect,
+        "peer_network": peer.cells,
+    }
+    times: dict[str, list[float]] = {side: [] for side in sides}
+    for row in np.linspace(0, len(good) - 1, N_TIMED).astype(int):
+        for side, inspect in sides.items():
+            started = time.perf_counter()
+            inspect(good[row])
+            times[side].append(1000 * (time.perf_counter() - started))
+    return {side: round(float(np.median(each)), 1) for side, each in times.items()}
+
+
+def run_conditions(options: argparse.Namespace, name: str) -> dict[str, Any]:
+    def measured(detector: fk.AnomalyDetector, parts: Iterable[Part]) -> dict[str, Any]:
+        return inspect_parts(detector, list(parts), strict=True).metrics()
+
+    def exposed(gain: float, part: Part) -> Part:
+        pixels = (gain * np.asarray(Image.open(part.sample.source))).round().clip(0, 255)
+        return part._replace(sample=Sample(pixels.astype(np.uint8), part.sample.name))
+
+    rng, good = np.random.default_rng(0), good_images(options, name)
+    parts, usual = test_parts(options, name), fk.load(model_path(options, name))
+    strays = rng.permutation([part.sample.name for part in parts if part.is_defective])[:N_STRAYS]
+    mixed = fk.AnomalyDetector().fit([*good, *map(Path, strays)])
+    named = {each["path"] for each in mixed.summary_["oddest"]} & set(strays)
+    others = (part for part in parts if part.sample.name not in strays)
+    return {
+        "ten": measured(fk.AnomalyDetector().fit(rng.permutation(good)[:10].tolist()), parts),
+        "darker": measured(usual, map(partial(exposed, 0.7), parts)),
+        "brighter": measured(usual, map(partial(exposed, 1.3), parts)),
+        "strays": measured(mixed, others) | {"named": len(named), "of": N_STRAYS},
+    }
+
+
+def run_validation(options: argparse.Namespace, name: str) -> dict[str, Any]:
+    """For choosing settings: drawn flaws on the last third of the training images."""
+    rng, good = np.random.default_rng(0), good_images(options, name)
+    detector = fk.AnomalyDetector().fit(good[: 2 * len(good) // 3])
+    held = [np.atleast_3d(Image.open(path)) for path in good[2 * len(good) // 3 :]]
+    kinds = [None] * len(held) + [*flaws.SMALL, *flaws.LARGE] * 7
+    cases = [flaws.flawed(held[n % len(held)], kind, rng) for n, kind in enumerate(kinds)]
+    tally, scores = PixelTally(), []
+    for finding in detector.inspect([image for image, _ in cases]):
+        tally.add(finding.map, cases[finding.index][1])
+        scores.append(finding.score)
+    image_auroc = roc_auc_score([kind is not None for kind in kinds], scores)
+    return {"image_auroc": image_auroc, "pixel_auroc": tally.auroc()}
+
+
+def run_training(options: argparse.Namespace, name: str) -> dict[str, Any]:
+    shutil.rmtree(folder := options.work / "good", ignore_errors=True)
+    folder.mkdir()
+    for path in good_images(options, name)[:N_TRAINING]:
+        shutil.copy(path, folder)
+    model = options.work / "timed.fisher"
+    run = harness.fisherkit("anomaly", "train", folder, "--out", model, "--jobs", 2)
+    costs = {"seconds": run.seconds, "peak_bytes": run.peak_bytes}
+    return costs | {"n_images": run.output["n_images"], "model_bytes": model.stat().st_size}
+
+
+def run_large(options: argparse.Namespace, name: str) -> dict[str, Any]:
+    """A drawn weave, with one speck of 4 × 4 pixels at half the brightness."""
+    height, width, n_good = LARGE_SIZES[name]
+    rng, model = np.random.default_rng(0), options.work / "large.fisher"
+    (folder := options.work / name).mkdir(exist_ok=True)
+    for number in range(n_good):
+        Image.fromarray(flaws.weave(height, width, rng)).save(folder / f"{number}.bmp")
+    pixels, y, x = flaws.weave(height, width, rng), height // 3, 2 * width // 3
+    pixels[y - 2 : y + 2, x - 2 : x + 2] //= 2
+    Image.fromarray(pixels).save(specked := options.work / "specked.bmp")
+    trained = harness.fisherkit("anomaly", "train", folder, "--out", model, "--jobs", 2)
+    run = harness.fisherkit("anomaly", "predict", model, specked, "--jobs", 2)
+    shutil.rmtree(folder)
+    boxes = run.output["boxes"]
+    return {
+        "size": [height, width],
+        "n_good": n_good,
+        "train_seconds": trained.seconds,
+        "seconds": run.seconds,
+        "peak_bytes": run.peak_bytes,
+        "n_boxes": len(boxes),
+        "is_found": any(a <= x < c and b <= y < d for a, b, c, d in boxes[:1]),
+    }
+
+
+RUNS = {
+    "fisherkit": (run_fisherkit, SETS),
+    "peer": (run_peer, SETS),
+    "speed": (run_speed, SETS),
+    "conditions": (run_conditions, SETS),
+    "validation": (run_validation, SETS),
+    "training": (run_training, SETS[:1]),
+    "large": (run_large, LARGE_SIZES),
+}
+
+
 def main() -> None:
-    runs = {"fisherkit": run_fisherkit, "peer": run_peer}
     parser = harness.parser(__doc__)
-    parser.add_argument("runs", nargs="*", help=f"among {', '.join(runs)}; else all")
-    parser.add_argument("--sets", nargs="+", default=SETS)
+    parser.add_argument("runs", nargs="*", help=f"among {', '.join(RUNS)}, or RUN/SET; else all")
     options = parser.parse_args()
     options.work.mkdir(parents=True, exist_ok=True)
-    results = harness.Results("anomaly", options.results)
     with threadpool_limits(1):
-        for run in options.runs or runs:
-            for name in options.sets:
-                results.record(f"{run}/{name}", runs[run](options, name))
+        for run, _, chosen in (each.partition("/") for each in options.runs or RUNS):
+            measure, names = RUNS[run]
+            for name in [chosen] if chosen else names:
+                entry = measure(options, name)
+                harness.Results("anomaly", options.results).record(f"{run}/{name}", entry)
 
 
 if __name__ == "__main__":

@@ -75,3 +75,10 @@ def _filling(kind: str, old: np.ndarray, rng: np.random.Generator) -> np.ndarray
         turned = ndimage.rotate(old, rng.uniform(10, 90), reshape=False, order=1, mode="mirror")
         return blurred(old, 6) + turned - blurred(turned, 6)
     return old * (1 + sign * 0.35 * (field(2) - 1.3).clip(0, 1))  # a rash, outlined as a whole
+
+
+def weave(height: int, width: int, rng: np.random.Generator) -> np.ndarray:
+    """A uint8 picture of a plain cloth, with a camera's noise."""
+    down, across = (np.sin(rng.uniform(0, 7) + 0.8 * np.arange(n)) for n in (height, width))
+    noise = 4 * rng.standard_normal((height, width), np.float32)
+    return (110 + 25 * np.outer(down, across) + noise).astype(np.uint8)

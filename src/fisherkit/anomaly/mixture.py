@@ -11,7 +11,7 @@ from fisherkit.encoding.em import fit_mixture
 N_COMPONENTS = 16
 _ROUNDS = 6
 _PRIOR_CELLS = 32  # each covariance starts from the pooled one, with the weight of so many cells
-_RIDGE, _LEAST_VARIANCE = 0.1, 1e-6
+_RIDGE, _LEAST_VARIANCE = 0.01, 1e-6
 
 
 @dataclass(frozen=True, eq=False)

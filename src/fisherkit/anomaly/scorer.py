@@ -49,7 +49,7 @@ class CellScorer:
 
     def evidence(self, piece: Piece) -> Evidence:
         """For every cell of the piece's planes."""
-        readings, distances = list[Reading](), list[Reading]()
+        readings, distances, wide = list[Reading](), list[Reading](), []
         for level, (found, cell) in enumerate(zip(textures(piece), CELLS, strict=True)):
             places = piece.places(cell)
             usual = read([expected(self.layout[level], piece, piece.centres(cell))])
@@ -62,6 +62,10 @@ class CellScorer:
                 near = np.log(self.mixtures[level].distances(usual, found) + self.least_distance)
                 distances.append((near[..., None], *places))
                 readings += [distances[-1], (smoothed(smoothed(near))[..., None], *places)]
+                wide.append(pooled(near[..., None], self.window // cell))
+            if cell == self.window:
+                readings.append((usual, *places))
+        readings.append((np.dstack(wide), *piece.places(self.window)))
         y, x = (
             np.exp(-(np.minimum(at, side - at) / self.rim).clip(0, 20))
             for at, side in zip(piece.centres(CELL), piece.size, strict=True)
