@@ -28,7 +28,7 @@ def raw_scores(scanner: Scanner, scorer: CellScorer, reader: WindowReader) -> Fl
     raw = np.empty([math.ceil(side / CELL) for side in size], np.float32)
     for window, scores in scanner.pieces(reader, scorer.scores):
         raw[Window(*(at // CELL for at in window.snapped(CELL))).slices] = scores
-    return raw
+    return scorer.with_halos(raw)
 
 
 @dataclass(frozen=True, eq=False)

@@ -30,6 +30,9 @@ class CellScorer:
         layout: For each level, the mean texture at each place.
         mixtures: One for each level but the coarsest, which has too few cells.
         head: Layers (inputs + 1, outputs), with ReLU between them.
+        medians, deviations: Of a good window's score, and of its log distance.
+        plain: How many deviations make a defect plain. Above that, nothing raises a score.
+        halo: The pixels over which a plain defect casts suspicion.
         distance_weight: Of the mean log distance, beside the logit.
         least_distance: Added before the logarithm.
         window: The side in pixels over which fine textures, and scores, are also pooled.
@@ -41,6 +44,10 @@ class CellScorer:
     layout: list[FloatArray]
     mixtures: list[TextureMixture]
     head: list[FloatArray]
+    medians: tuple[float, float] = (0, 0)
+    deviations: tuple[float, float] = (1, 1)
+    plain: float = 3.0
+    halo: int = 32
     distance_weight: float = 3.0
     least_distance: float = 0.1
     window: int = 16
@@ -74,15 +81,31 @@ class CellScorer:
         shares = np.full(len(distances), 1 / len(distances), np.float32)
         return Evidence(readings, np.einsum("yxn,n->yx", read(distances), shares))
 
-    def scores(self, piece: Piece) -> FloatArray:
-        """(rows, columns) for the tile's own cells; −∞ for those wholly outside the mask."""
+    def opinions(self, piece: Piece) -> tuple[FloatArray, FloatArray]:
+        """Each cell's own score, and (rows, columns, 2) its window's score and log distance."""
         readings, strangeness = self.evidence(piece)
         logits = np.empty(strangeness.shape, np.float32)
         native.score_grids(readings, self.head, logits)
         scores = smoothed(logits + self.distance_weight * strangeness)
-        wide = pooled(scores[..., None], self.window // CELL)
-        wide = read([(wide, *piece.places(self.window))])[..., 0]
-        scores = np.maximum(scores - self.peak_toll, wide)
+        wide = [pooled(each[..., None], self.window // CELL) for each in (scores, strangeness)]
+        return scores, read([(each, *piece.places(self.window)) for each in wide])
+
+    def scores(self, piece: Piece) -> FloatArray:
+        """(rows, columns) for the tile's own cells; −∞ for those wholly outside the mask."""
+        own, wide = self.opinions(piece)
+        scores = np.maximum(own - self.peak_toll, wide[..., 0])
+        # The head may be sure of a flaw that it has never seen the like of, and wrong.
+        newness = np.minimum((wide[..., 1] - self.medians[1]) / self.deviations[1], self.plain)
+        scores = np.maximum(scores, self.medians[0] + self.deviations[0] * (newness - 1))
         if piece.usable is not None:
             scores[piece.usable_share(CELL) == 0] = -np.inf
         return scores[piece.own(CELL)]
+
+    def with_halos(self, scores: FloatArray) -> FloatArray:
+        """A whole image's `scores`, raised near plain defects, whose fringes are seldom plain."""
+        heights = (scores - self.medians[0]) / self.deviations[0]
+        seeds, factor = (heights - self.plain + 1).clip(0, 1)[..., None], self.halo // CELL
+        down, across = ((np.arange(n, dtype=np.float32) + 0.5) / factor - 0.5 for n in scores.shape)
+        nearness = read([(pooled(seeds, factor), down, across)])[..., 0]
+        room = (self.plain - heights).clip(0, self.plain)
+        return np.asarray(scores + self.deviations[0] * room * nearness, np.float32)

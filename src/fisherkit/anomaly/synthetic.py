@@ -11,6 +11,7 @@ from fisherkit.images.windows import Size, Window, whole
 
 _LEAST_RADIUS, _MOST_RADIUS = 2.0, 1 / 3  # in pixels, and as a share of the image's side
 _LINE_SHARE = 0.35
+_WEAR = np.array([1, 0.5, -0.5, -1], np.float32)
 _SMOOTHING = 2  # lines are drawn this much finer, then shrunk
 
 
@@ -81,7 +82,7 @@ def _filling(
     bands, height, width = old.shape
     tint = np.exp(rng.normal(0, rng.uniform(0, 0.2), (bands, 1, 1))).astype(np.float32)
     gain = math.exp(rng.choice([-1, 1]) * _log_uniform(0.08, 1.2, rng))
-    kind = rng.integers(6)
+    kind = rng.integers(7)
     if kind == 0:  # a stain or a dent
         return old * tint * gain
     if kind == 1:  # other matter
@@ -97,11 +98,14 @@ def _filling(
             for side, n in zip(source.shape[1:], (height, width), strict=True)
         )
         return source[:, rows][:, :, columns][:, :: rng.choice([-1, 1])]
-    if kind == 3:  # worn smooth
-        return _blurred(old, _log_uniform(2, 12, rng), _log_uniform(2, 12, rng)) * gain**0.3
+    if kind == 3:  # worn smooth, or more sharply cut
+        blurred = _blurred(old, _log_uniform(1, 12, rng), _log_uniform(1, 12, rng))
+        return (old + (blurred - old) * rng.choice(_WEAR)) * gain**0.3
     if kind == 4:  # duller or glossier
         blurred = _blurred(old, 10, 10)
         return blurred + (old - blurred) * gain
+    if kind == 5:  # stretched or squeezed
+        return _strained(old, np.exp(rng.normal(0, 0.25, 2)) ** rng.permutation(2)) * gain**0.15
     grain = _noise((height, width), _log_uniform(1, 8, rng), rng) * _log_uniform(0.04, 0.5, rng)
     return old * gain**0.3 + (float(old.mean()) + 0.1 * brightness) * grain  # roughened
 
@@ -111,6 +115,15 @@ def _blurred(planes: FloatArray, down: float, across: float) -> FloatArray:
     for size in (math.ceil(height / down), math.ceil(width / across)), (height, width):
         planes = np.concatenate([resize(plane[..., None].copy(), *size) for plane in planes])
     return planes
+
+
+def _strained(planes: FloatArray, factors: FloatArray) -> FloatArray:
+    """Of the same size: what is squeezed is mirrored at its end."""
+    _, height, width = planes.shape
+    rows, columns = np.ceil(factors * (height, width)).astype(int).tolist()
+    planes = np.concatenate([resize(plane[..., None].copy(), rows, columns) for plane in planes])
+    missing = (0, 0), (0, max(0, height - rows)), (0, max(0, width - columns))
+    return np.pad(planes, missing, "symmetric")[:, :height, :width]
 
 
 def _noise(size: tuple[int, ...], grain: float, rng: np.random.Generator) -> FloatArray:

@@ -1,4 +1,4 @@
-"""Learning a `CellScorer` from good images, in two passes over them."""
+"""Learning a `CellScorer` from good images, in a few passes over them."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -12,7 +12,7 @@ from fisherkit.anomaly.examples import Draw, examples
 from fisherkit.anomaly.head import fit_head
 from fisherkit.anomaly.layout import added, layout_of, layout_places, layout_sizes, place_sums
 from fisherkit.anomaly.mixture import TextureMixture
-from fisherkit.anomaly.scanning import Piece, Scanner
+from fisherkit.anomaly.scanning import CELL, Piece, Scanner
 from fisherkit.anomaly.scorer import CellScorer
 from fisherkit.anomaly.textures import CELLS, read, textures
 from fisherkit.arrays import FloatArray
@@ -26,6 +26,7 @@ from fisherkit.runtime.executors import thread_map
 from fisherkit.runtime.progress import muted
 
 _MIXTURE_CELLS = 30_000
+_GAUGED_IMAGES, _GAUGED_STEP, _LEAST_DEVIATION = 16, 13, 0.01
 _BYTES_PER_TEXTURE = 12 << 20  # the examples, twice, and each image's layout
 
 
@@ -39,9 +40,9 @@ def train_scorer(
     n = len(samples)
     require_memory(_BYTES_PER_TEXTURE * (13 + scanner.preparer.n_bands_), "training")
 
-    def gather(task: Callable[..., Any], owns: Sequence[Any], title: str) -> list[Any]:
+    def gather(task: Callable[..., Any], owns: list[Any], title: str, step: int = 1) -> list[Any]:
         seeds = rng.integers(2**63, size=n).tolist()
-        jobs = list(zip(samples, zip(owns, seeds, strict=True), strict=True))
+        jobs = list(zip(samples, zip(owns, seeds, strict=True), strict=True))[::step]
         function = partial(_on_image, scanner, task, effort / n)
         return [each for _, each in scanner.each_image(function, jobs, title, Skipped(strict=True))]
 
@@ -65,7 +66,13 @@ def train_scorer(
     good, bad = ([x for pieces in found for each in pieces for x in each[side]] for side in (0, 1))
     if not any(map(len, bad)) or not any(map(len, good)):
         raise InputError("The images, or their masks, leave too little to learn from.")
-    return replace(scorer, head=fit_head(np.concatenate(good), np.concatenate(bad), effort, rng))
+    scorer = replace(scorer, head=fit_head(np.concatenate(good), np.concatenate(bad), effort, rng))
+
+    step = math.ceil(n / (effort * _GAUGED_IMAGES))
+    found = gather(partial(_opinions, scorer, sums), own_sums, "Gauging good images", step)
+    windows = np.concatenate([each for pieces in found for each in pieces])
+    medians, deviations = np.median(windows, axis=0), windows.std(axis=0) + _LEAST_DEVIATION
+    return replace(scorer, medians=tuple(medians.tolist()), deviations=tuple(deviations.tolist()))
 
 
 def _on_image(
@@ -101,3 +108,12 @@ def _examples(
     scorer: CellScorer, sums: list[FloatArray], piece: Piece, draw: Draw, own: list[FloatArray]
 ) -> tuple[list[FloatArray], list[FloatArray]]:
     return examples(piece, draw, replace(scorer, layout=layout_of(sums, without=own)))
+
+
+def _opinions(
+    scorer: CellScorer, sums: list[FloatArray], piece: Piece, draw: Draw, own: list[FloatArray]
+) -> FloatArray:
+    """(n, 2) for some of the tile's windows."""
+    _, wide = replace(scorer, layout=layout_of(sums, without=own)).opinions(piece)
+    is_usable = piece.usable_share(CELL)[piece.own(CELL)] > 0
+    return np.asarray(wide[piece.own(CELL)][is_usable][::_GAUGED_STEP])
