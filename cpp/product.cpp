@@ -63,8 +63,14 @@ void multiply_columns(const Operands& o, Index rows, Index column) {
 
 void multiply(const float* left, const float* right, const float* offset, Index rows, Index depth,
               Index columns, float* out) {
-  multiply_columns<kTileVectors>({left, right, offset, depth, columns, out}, rows, 0);
-  for (Index column = columns / kLanes * kLanes; column < columns; ++column) {
+  const Operands operands{left, right, offset, depth, columns, out};
+  if (columns >= kLanes) {
+    multiply_columns<kTileVectors>(operands, rows, 0);
+    // The last vector overlaps the one before it, and gives those columns again.
+    if (columns % kLanes) multiply_columns<1>(operands, rows, columns - kLanes);
+    return;
+  }
+  for (Index column = 0; column < columns; ++column) {
     for (Index row = 0; row < rows; ++row) {
       float sum = offset ? offset[column] : 0;
       for (Index d = 0; d < depth; ++d) sum += left[row * depth + d] * right[d * columns + column];

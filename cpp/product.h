@@ -6,8 +6,8 @@
 namespace fisherkit::FISHERKIT_LEVEL {
 
 // out (rows, columns) = left (rows, depth) · right (depth, columns) + offset (columns).
-// All are row-major and contiguous; `offset` may be null. Columns that fill whole vectors (a
-// multiple of 16 always does) are the fast ones.
+// All are row-major and contiguous; `offset` may be null. Fewer columns than a vector holds are
+// slow.
 void multiply(const float* left, const float* right, const float* offset, Index rows, Index depth,
               Index columns, float* out);
 

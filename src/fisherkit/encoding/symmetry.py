@@ -89,7 +89,7 @@ def symmetric_projection(
         for t in (1, -1)
     ]
     kinds.append(((same - mirror) @ (same + flip), _MIRROR, _SWAP))
-    found = []
+    found: list[tuple[Any, ...]] = []
     for projector, *actions in kinds:
         lengths, basis = np.linalg.eigh(projector)
         basis = basis[:, lengths > 1]
