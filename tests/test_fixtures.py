@@ -16,8 +16,7 @@ NEEDS = {"compressed-index-1": "faiss", "pretrained-1": "transformers"}
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
 def test_a_saved_file_gives_its_recorded_answers(path, monkeypatch):
-    if path.stem in NEEDS:
-        pytest.importorskip(NEEDS[path.stem])
+    pytest.importorskip(NEEDS.get(path.stem, "fisherkit"))
     monkeypatch.chdir(FOLDER)
     model, (inputs, expected) = fk.load(path), stored_inputs(path.stem)
     # Other instruction sets round differently, and the signed root magnifies that near zero.
@@ -41,6 +40,7 @@ def test_every_kind_has_a_fixture_of_its_present_version():
 @pytest.mark.parametrize("name", ["encoder-1", "fishnet-1", "pretrained-1", "transfer-1"])
 def test_an_older_encoder_is_saved_with_its_own_settings_alone(name, monkeypatch, tmp_path):
     """An index knows its encoder by a digest of these."""
+    pytest.importorskip(NEEDS.get(name, "fisherkit"))
     monkeypatch.chdir(FOLDER)
     fk.save(fk.load(f"{name}.fisher"), tmp_path / "again")
 
