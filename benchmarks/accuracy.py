@@ -18,7 +18,7 @@ ALL_SETS = (*SMALL_SETS, "kather", "imagenette")
 RUNS: dict[str, tuple[list[str], tuple[str, ...]]] = {
     "fast": (["--preset", "fast"], ALL_SETS),
     "default": ([], ALL_SETS),
-    "plain": (["--set", "symmetry=false"], ALL_SETS),
+    "plain": (harness.PLAIN, ALL_SETS),
     "posteriors": (["--set", "posterior_threshold=none"], ALL_SETS),
     "hybrid": (["--arch", "hybrid"], SMALL_SETS),
     "fishnet": (["--arch", "fishnet"], ("caltech101",)),

@@ -24,7 +24,11 @@ def main() -> None:
     options = parser.parse_args()
     results = Results("fusion", options.results)
     runs = {
-        (arch, fuse, name): ["--arch", arch, *([] if fuse == "alone" else ["--fuse", fuse])]
+        (arch, fuse, name): [
+            "--arch",
+            arch,
+            *(harness.PLAIN if fuse == "alone" else ["--fuse", fuse]),
+        ]
         for arch, fuse, name in RUNS
     }
     runs["tokens", _TOKENS, "ucmerced"] = ["--features", _TOKENS]

@@ -31,6 +31,7 @@ METRICS = {
     "kather": "mean_class_accuracy",
     "fashion": "top1",
 }
+PLAIN = ["--set", "symmetry=false"]  # the Fisher vector of the papers
 _PACKAGES = ("fisherkit", "numpy", "scipy", "scikit-learn", "scikit-image", "pillow", "torch")
 
 

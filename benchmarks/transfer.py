@@ -73,6 +73,7 @@ def main() -> None:
     for name, (source, layer, words) in CLASSIFIERS.items():
         if f"voc/{name}" not in done:
             arguments = [*encoder(source, layer), *words.split(), *cache]
+            arguments += [] if source else harness.PLAIN  # as the source's vectors are
             score = harness.train_and_test(options, "voc2007", *arguments)["score"]
             results.record(f"voc/{name}", {"score": score})
 

@@ -25,6 +25,13 @@ def test_ten_more_mistakes_and_no_fewer_are_not_noise():
         compare_labels(wrong_at(slice(30)), wrong_at(slice(20)), TRUTH)
 
 
+def test_another_method_may_be_better_but_not_worse():
+    compare_labels(wrong_at(slice(20)), wrong_at(slice(30)), TRUTH, same=False)
+    for ours, theirs, same in ((20, 30, True), (30, 20, False)):
+        with pytest.raises(Disagreement, match="accuracies"):
+            compare_labels(wrong_at(slice(ours)), wrong_at(slice(theirs)), TRUTH, same)
+
+
 def test_models_as_accurate_with_unrelated_mistakes_disagree():
     with pytest.raises(Disagreement, match="each other"):
         compare_labels(wrong_at(slice(20)), wrong_at(slice(20, 40)), TRUTH)

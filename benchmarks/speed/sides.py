@@ -93,7 +93,8 @@ class Contest:
     def agreement(self) -> dict[str, Any]:
         """How the two models compare on the test part."""
         truth = np.array([path.parent.name for path in self._images])
-        found = compare_labels(self._test[1]["fisherkit"], self._test[1]["release"], truth)
+        labels, same = self._test[1], self.preset != "default"
+        found = compare_labels(labels["fisherkit"], labels["release"], truth, same)
         some = self._images[:: max(1, len(self._images) // _SAME_FILE_IMAGES)][:_SAME_FILE_IMAGES]
         ours, theirs = (side.answers(self._model("release"), some) for side in self.sides.values())
         return found | compare_probabilities(ours.probabilities, theirs.probabilities)
@@ -138,14 +139,19 @@ class Contest:
         return race({name: partial(function, name) for name in self.sides}, items, rounds)
 
 
-def compare_labels(ours: Array, theirs: Array, truth: Array) -> dict[str, Any]:
-    """The two models' accuracies and their share of equal answers, if these are within noise."""
+def compare_labels(ours: Array, theirs: Array, truth: Array, same: bool = True) -> dict[str, Any]:
+    """The two models' accuracies and their share of equal answers, if these are within noise.
+
+    Unless both sides use the `same` method, ours may be the more accurate by any margin.
+    """
     is_right = {"fisherkit": ours == truth, "release": theirs == truth}
     accuracy = {name: round(float(each.mean()), 4) for name, each in is_right.items()}
     found = {"accuracy": accuracy, "equal_answers": round(float(np.mean(ours == theirs)), 4)}
     # McNemar's test: if the models are as good, each image that only one gets right is a coin toss.
     gains = is_right["fisherkit"].astype(int) - is_right["release"]
-    if abs(gains.sum()) > _STANDARD_ERRORS * np.sqrt(np.count_nonzero(gains)):
+    if (abs(gains.sum()) if same else -gains.sum()) > _STANDARD_ERRORS * np.sqrt(
+        np.count_nonzero(gains)
+    ):
         raise Disagreement(f"The accuracies differ by more than noise: {found}.")
     if np.mean(ours != theirs) > 1 - np.mean(list(accuracy.values())) + _DISAGREEMENT_MARGIN:
         raise Disagreement(f"The models differ more from each other than from the labels: {found}.")
