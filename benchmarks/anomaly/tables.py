@@ -20,8 +20,9 @@ def accuracy(entries: dict[str, Any]) -> str:
         row, runs = [], [entries[f"fisherkit/{name}"]["seeds"] for name in names]
         for key in _AUROCS:
             own = [mean(each[key] for each in seed) for seed in zip(*runs, strict=True)]
-            peer = mean(entries[f"peer/{name}"][key] for name in names)
-            row += [f"{mean(own):.3f} ({min(own):.3f}–{max(own):.3f})", f"{peer:.3f}"]
+            peers = [entries.get(f"peer/{name}") for name in names]
+            peer = f"{mean(each[key] for each in peers):.3f}" if all(peers) else "not measured"
+            row += [f"{mean(own):.3f} ({min(own):.3f}–{max(own):.3f})", peer]
         for key, whole in (("false_alarms", "n_good"), ("misses", "n_defective")):
             row.append(f"{mean(each[key] / each[whole] for run in runs for each in run):.1%}")
         return row
@@ -58,12 +59,14 @@ def conditions(entries: dict[str, Any]) -> str:
         alarms, misses = f"{found['false_alarms']}/{found['n_good']}", found["misses"]
         return f"{found['image_auroc']:.3f}, {alarms}, {misses}/{found['n_defective']}{named}"
 
-    rows = [["As given", *(cell(entries[f"fisherkit/{name}"]["seeds"][0]) for name in _SETS)]]
+    if not (names := [name for name in _SETS if f"conditions/{name}" in entries]):
+        return "Not measured yet."
+    rows = [["As given", *(cell(entries[f"fisherkit/{name}"]["seeds"][0]) for name in names)]]
     rows += [
-        [title, *(cell(entries[f"conditions/{name}"][key]) for name in _SETS)]
+        [title, *(cell(entries[f"conditions/{name}"][key]) for name in names)]
         for key, title in _CONDITIONS.items()
     ]
-    return table(["Condition", *(f"`{name}`" for name in _SETS)], rows)
+    return table(["Condition", *(f"`{name}`" for name in names)], rows)
 
 
 def large(entries: dict[str, Any]) -> str:

@@ -5,14 +5,18 @@ from unittest import mock
 
 import numpy as np
 
-from fisherkit.anomaly import examples, head
+from fisherkit.anomaly import examples, head, training
 
 SPOT = 40, 56, 48, 64  # left, top, right, bottom
 
 
 @contextmanager
 def short_training():
-    with mock.patch.object(examples, "_MOST_COPIES", 100), mock.patch.object(head, "_STEPS", 120):
+    with (
+        mock.patch.multiple(examples, _MOST_COPIES=60, _CELLS=8000),
+        mock.patch.object(training, "_MIXTURE_CELLS", 6000),
+        mock.patch.object(head, "_STEPS", 100),
+    ):
         yield
 
 

@@ -11,6 +11,9 @@ from sklearn.exceptions import NotFittedError
 
 import fisherkit as fk
 from fisherkit.anomaly.detector import _threshold_beside
+from fisherkit.anomaly.inspector import raw_scores
+from fisherkit.anomaly.scanning import open_part
+from fisherkit.images.samples import Sample
 from tests.anomaly.parts import SPOT, board, holds, spotted, weave, weaves
 
 GOOD = weaves(20, seed=1)
@@ -38,6 +41,18 @@ def test_a_finding_says_where(detector):
     y, x = np.unravel_index(bad.map.argmax(), bad.size)
     assert SPOT[0] <= x < SPOT[2] and SPOT[1] <= y < SPOT[3]
     assert 0.9 * bad.score < bad.map.max() <= bad.score
+
+
+def test_the_map_shows_what_is_new_even_where_the_head_is_sure_that_all_is_well(detector):
+    scorer = detector.inspector_.scorer
+    sure = np.zeros_like(scorer.head[-1])
+    sure[-1] = -1000
+    scorer = replace(scorer, head=[*scorer.head[:-1], sure])
+    good, bad = (
+        raw_scores(detector.inspector_.scanner, scorer, open_part(Sample(image, "weave")))[15, 11]
+        for image in (GOOD[0], BAD[0])
+    )
+    assert bad > scorer.medians[0] + scorer.deviations[0] > good
 
 
 def test_exposure_changes_nothing_but_a_blank_image_is_flagged(detector):

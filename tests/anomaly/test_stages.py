@@ -9,6 +9,7 @@ from fisherkit.anomaly.boxes import _regions, boxes_around
 from fisherkit.anomaly.layout import added, layout_of
 from fisherkit.anomaly.mixture import TextureMixture
 from fisherkit.anomaly.scale import ScoreScale, oddness
+from fisherkit.anomaly.scorer import CellScorer
 from fisherkit.anomaly.textures import pooled, read
 from fisherkit.evaluation.defects import PixelTally
 
@@ -105,6 +106,15 @@ def test_the_heads_gradients_are_those_of_the_logistic_loss(monkeypatch):
     steps = [1e-6 * RNG.normal(size=each.shape) for each in layers]
     change = sum(map(np.vdot, head.gradients(layers, batch, truth), steps))
     assert loss(*map(np.add, layers, steps)) - loss(*layers) == pytest.approx(change, rel=1e-3)
+
+
+def test_a_halo_lifts_only_the_low_cells_near_a_plain_defect():
+    scores = np.full((21, 70), -4, np.float32)
+    scores[4:16, 4:16], scores[10, 17] = 9, -np.inf
+    lifted = CellScorer([], [], [], medians=(-4, 0), deviations=(2, 1)).with_halos(scores)
+    assert -4 < lifted[10, 22] < lifted[10, 16] < 2
+    is_kept = (scores != -4) | (np.arange(70) > 40)
+    np.testing.assert_array_equal(lifted[is_kept], scores[is_kept])
 
 
 def test_a_score_is_the_chance_of_beating_the_held_out_images():

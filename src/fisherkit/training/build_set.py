@@ -125,7 +125,8 @@ def _check_labels(targets: Targets, settings: Settings) -> None:
     if len(targets.classes) < (1 if targets.multilabel else 2):
         raise InputError(
             f"The labels have no more than one class, {targets.classes.tolist()}. "
-            "Give images of at least two, such as one folder for each class."
+            "Give images of at least two, such as one folder for each class. To learn from good "
+            "parts alone, use `fisherkit anomaly train` or fk.AnomalyDetector."
         )
     training_weights(targets, settings.class_weight)
     wanted_recalls(targets.classes, settings)
