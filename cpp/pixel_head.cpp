@@ -37,9 +37,10 @@ void widen_row(const float* cells, const std::vector<Between>& pixels, Index dep
 }  // namespace
 
 void classify_pixels(const PixelHead& head, const float* cells, Index rows, Index columns,
-                     Index cell, const float* planes, uint8_t* classes, float* probabilities) {
+                     Index cell, const float* const* inputs, Index stride, uint8_t* classes,
+                     float* probabilities) {
   constexpr int kTogether = 8;  // hidden units that are held in registers
-  const auto [by_band, by_unit, bands, depth, n_classes] = head;
+  const auto [by_input, by_unit, n_inputs, depth, n_classes] = head;
   const Index width = columns * cell, area = rows * cell * width;
   std::vector<Between> across;
   for (Index x = 0; x < round_up(width, kLanes); ++x) {
@@ -67,10 +68,10 @@ void classify_pixels(const PixelHead& head, const float* cells, Index rows, Inde
         for (int u = 0; u < kTogether; ++u, above += kLanes, below += kLanes) {
           units[u] = load(above) + down.share * (load(below) - load(above));
         }
-        for (Index band = 0; band < bands; ++band) {
-          const Floats values = load_first(planes + band * area + pixel, count);
+        for (Index i = 0; i < n_inputs; ++i) {
+          const Floats values = load_first(inputs[i] + y * stride + x, count);
 #pragma GCC unroll 8
-          for (int u = 0; u < kTogether; ++u) units[u] += by_band[band * depth + d + u] * values;
+          for (int u = 0; u < kTogether; ++u) units[u] += by_input[i * depth + d + u] * values;
         }
 #pragma GCC unroll 8
         for (int u = 0; u < kTogether; ++u) units[u] = max(units[u], Floats{});

@@ -83,24 +83,33 @@ void by_coarse(Input<float, 4> delta, Output<float, 4> out) {
   enlargement_gradient(grids_of(out), grids_of(delta), delta.data(), out.data());
 }
 
-void pixels(Input<float, 3> cells, Input<float, 3> planes, Input<float, 2> by_band,
-            Input<float, 2> by_unit, Output<uint8_t, 2> classes,
+// Each row of `taps` is the band, row and column in `planes` of one input of the first pixel.
+void pixels(Input<float, 3> cells, Input<float, 3> planes, Input<int64_t, 2> taps,
+            Input<float, 2> by_input, Input<float, 2> by_unit, Output<uint8_t, 2> classes,
             std::optional<Output<float, 3>> probabilities) {
-  const PixelHead head{by_band.data(), by_unit.data(), Index(planes.shape(0)),
-                       Index(cells.shape(2)), Index(by_unit.shape(1))};
+  const PixelHead head{by_input.data(), by_unit.data(), Index(taps.shape(0)), Index(cells.shape(2)),
+                       Index(by_unit.shape(1))};
   const Index rows = cells.shape(0) - 2, columns = cells.shape(1) - 2;
-  const Index height = planes.shape(1), width = planes.shape(2);
+  const Index height = classes.shape(0), width = classes.shape(1), stride = planes.shape(2);
   const Index cell = rows > 0 ? height / rows : 0;
   require(cell > 0 && cell % 2 == 0 && height == rows * cell && width == columns * cell,
-          "cells must be of an even side, and cover the planes with a margin of one");
-  require(head.depth % kDepthStep == 0 && Index(by_band.shape(0)) == head.bands &&
-              Index(by_band.shape(1)) == head.depth && Index(by_unit.shape(0)) == head.depth + 1,
-          "by_band must be (bands, depth) and by_unit (depth + 1, classes), for a depth of 16·n");
+          "cells must be of an even side, and cover the classes with a margin of one");
+  require(head.depth % kDepthStep == 0 && Index(by_input.shape(0)) == head.n_inputs &&
+              Index(by_input.shape(1)) == head.depth && Index(by_unit.shape(0)) == head.depth + 1,
+          "by_input must be (taps, depth) and by_unit (depth + 1, classes), for a depth of 16·n");
+  require(taps.shape(1) == 3, "taps must be (n, 3)");
+  std::vector<const float*> inputs;
+  for (Index i = 0; i < head.n_inputs; ++i) {
+    const Index band = taps(i, 0), top = taps(i, 1), left = taps(i, 2);
+    require(band >= 0 && band < Index(planes.shape(0)) && top >= 0 && left >= 0 &&
+                top <= Index(planes.shape(1)) - height && left <= stride - width,
+            "taps must stay within the planes");
+    inputs.push_back(planes.data() + (band * planes.shape(1) + top) * stride + left);
+  }
   require(head.n_classes > 0 && head.n_classes < 256, "there must be from 1 to 255 classes");
-  require(Index(classes.size()) == height * width &&
-              (!probabilities || Index(probabilities->size()) == head.n_classes * height * width),
-          "classes must be (height, width), and probabilities (classes, height, width)");
-  classify_pixels(head, cells.data(), rows, columns, cell, planes.data(), classes.data(),
+  require(!probabilities || Index(probabilities->size()) == head.n_classes * height * width,
+          "probabilities must be (classes, height, width)");
+  classify_pixels(head, cells.data(), rows, columns, cell, inputs.data(), stride, classes.data(),
                   probabilities ? probabilities->data() : nullptr);
 }
 
@@ -125,7 +134,7 @@ void bind_maps(nb::module_& module) {
              ReleaseGil());
   module.def("enlarge", &enlarged, "grids"_a, "out"_a.noconvert(), ReleaseGil());
   module.def("enlargement_gradient", &by_coarse, "delta"_a, "out"_a.noconvert(), ReleaseGil());
-  module.def("classify_pixels", &pixels, "cells"_a, "planes"_a, "by_band"_a, "by_unit"_a,
+  module.def("classify_pixels", &pixels, "cells"_a, "planes"_a, "taps"_a, "by_input"_a, "by_unit"_a,
              "classes"_a.noconvert(), "probabilities"_a.noconvert().none(), ReleaseGil());
   module.def("window_vectors", &windows, "mixture"_a, "weights"_a, "threshold"_a, "descriptors"_a,
              "stride"_a, "span"_a, "projection"_a.none(), "out"_a.noconvert(), ReleaseGil());

@@ -6,13 +6,13 @@ from scipy import ndimage
 
 from fisherkit.encoding.mixture import Mixture
 from fisherkit.maps.features import CELL, CellChannel
-from fisherkit.maps.network import MapNetwork, spare_cells
-from fisherkit.maps.views import CROP, _blends
+from fisherkit.maps.network import _CONTRAST, _NEIGHBOURS, MapNetwork, spare_cells, taps_of
+from fisherkit.maps.views import CROP
 
 torch = pytest.importorskip("torch")
 functional = torch.nn.functional
 
-LENGTHS = (5, 7, 3, 4)
+LENGTHS, MARGIN = (5, 7, 3, 4), 3
 
 
 @pytest.mark.parametrize("length", [5, 16])
@@ -71,7 +71,10 @@ def scores_in_torch(network, grids, planes):
         cells = added(filtered(torch.tensor(grid).double().permute(0, 3, 1, 2), first), cells, 2)
         for matrix in others:
             cells = filtered(cells.relu(), matrix)
-    units = added(filtered(torch.tensor(planes).double(), network.by_band), cells, CELL)
+    first = planes[:, :1]
+    around = [_CONTRAST * (np.roll(first, (-y, -x), (2, 3)) - first) for y, x in _NEIGHBOURS]
+    inputs = np.concatenate([planes, *around], axis=1)[..., MARGIN:-MARGIN, MARGIN:-MARGIN]
+    units = added(filtered(torch.tensor(inputs).double(), network.by_input), cells, CELL)
     return filtered(units.relu(), network.by_unit), list(tensors.values())
 
 
@@ -84,17 +87,19 @@ def test_the_network_and_its_gradients_are_those_of_autograd(kernels, n_levels):
     sides = [(CROP // CELL >> level) + 2 * spare for level, spare in enumerate(spare_cells())]
     shapes = [(2, side, side, length) for side, length in zip(sides, LENGTHS, strict=True)]
     grids = [rng.standard_normal(shape, np.float32) for shape in shapes[:n_levels]]
-    planes = rng.standard_normal((2, 2, CROP, CROP), np.float32)
+    planes = rng.standard_normal((2, 2, CROP + 2 * MARGIN, CROP + 2 * MARGIN), np.float32)
     scores, tensors = scores_in_torch(network, grids, planes)
 
-    classes, probabilities = network.classify([each[0] for each in grids], planes[0], True)
+    classes, probabilities = network.classify([each[0] for each in grids], planes[0], MARGIN, True)
     np.testing.assert_allclose(probabilities, scores[0].softmax(0).detach(), atol=1e-5)
     np.testing.assert_array_equal(classes, probabilities.argmax(axis=0) + 1)
 
-    pixels, truth = rng.integers(CROP**2, size=(2, 20)), rng.integers(3, size=(2, 20))
-    chosen = np.arange(2)[:, None], slice(None), pixels
-    found = network.gradients(grids, _blends()[pixels], planes.reshape(2, 2, -1)[chosen], truth)
-    picked = scores.flatten(2)[chosen].flatten(0, 1)
+    pixels, truth = rng.integers(CROP, size=(2, 20, 2)), rng.integers(3, size=(2, 20))
+    pixels[0, :2] = (0, 0), (CROP - 1, CROP - 1)
+    crops, (y, x), (band, down, across) = np.c_[:2], pixels.transpose(2, 0, 1), taps_of(2).T
+    places = y[..., None] + down + MARGIN, x[..., None] + across + MARGIN
+    found = network.gradients(grids, pixels, planes[crops[..., None], band, *places], truth)
+    picked = scores[crops, :, y, x].flatten(0, 1)
     functional.cross_entropy(picked, torch.tensor(truth).ravel()).backward()
     for gradient, tensor in zip(found, tensors, strict=True):
         np.testing.assert_allclose(gradient, tensor.grad, atol=1e-5)

@@ -127,7 +127,8 @@ def enlargement_gradient(delta: FloatArray, out: FloatArray) -> None: ...
 def classify_pixels(
     cells: FloatArray,
     planes: FloatArray,
-    by_band: FloatArray,
+    taps: IntArray,
+    by_input: FloatArray,
     by_unit: FloatArray,
     classes: IntArray,
     probabilities: FloatArray | None,

@@ -25,11 +25,13 @@ N_LEVELS = 4
 _MOST_BANDS = 16
 # Each descriptor, and how many of the leading bands it looks at.
 _DESCRIPTORS = ((DenseSift(PatchGrid(CELL, 4, 1)), 1), (ColourStatistics(PatchGrid(CELL, 2, 1)), 6))
-_PATCH_LENGTH, _N_COMPONENTS, _WINDOW_LENGTH = 16, 16, 32
+_PATCH_LENGTH, _POOLED_LENGTH = 32, 16  # a patch's values, and how many of them windows pool
+_N_COMPONENTS, _WINDOW_LENGTH = 16, 32
 _SPAN = 3  # cells
 _THRESHOLD = 0.01
 _PATCHES_FITTED, _WINDOWS_FITTED = 16_000, 4_000
-_QUIETEST_BAND = 0.01  # of the strongest one's variance. Whitening would blow up mere noise.
+_PIXELS_IN_CACHE = 16_384
+_QUIETEST_BAND = 0.001  # of the strongest one's variance. Whitening would blow up mere noise.
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +63,7 @@ class CellChannel:
         length = n_components * (2 * n_features + 1) if affine is None else affine.shape[1]
         rows, columns = (side // 2 - self.span + 1 for side in patches.shape[:2])
         out = np.empty((rows, columns, length), np.float32)
-        patches = mixture._in_kernel_frame(patches)
+        patches = mixture._in_kernel_frame(patches[..., :n_features])
         native.window_vectors(
             mixture._kernel, mixture.weights, self.threshold, patches, 2, self.span, affine, out
         )
@@ -120,8 +122,12 @@ def fit_bands(pixels: FloatArray) -> FloatArray:
 
 def whitened(planes: FloatArray, by_band: FloatArray) -> FloatArray:
     """`planes` (bands, H, W) under the map of `fit_bands`."""
-    out = by_band[:-1].T @ planes.reshape(len(planes), -1)
-    out += by_band[-1][:, None]
+    pixels = planes.reshape(len(planes), -1)
+    out = np.empty((by_band.shape[1], pixels.shape[1]), np.float32)
+    for start in range(0, pixels.shape[1], _PIXELS_IN_CACHE):
+        part = slice(start, start + _PIXELS_IN_CACHE)
+        np.matmul(by_band[:-1].T, pixels[:, part], out=out[:, part])
+        out[:, part] += by_band[-1][:, None]
     return out.reshape(-1, *planes.shape[1:])
 
 
@@ -142,7 +148,7 @@ def _fitted(channel: CellChannel, pictures: list[FloatArray], seed: int) -> Cell
 
     sample = drawn(patches(), _PATCHES_FITTED)
     by_patch = _reduction(sample, _PATCH_LENGTH)
-    sample = sample @ by_patch[:-1] + by_patch[-1]
+    sample = (sample @ by_patch[:-1] + by_patch[-1])[:, :_POOLED_LENGTH]
     mixture = fit_mixture(sample, _N_COMPONENTS, max_iter=12, seed=seed, soft=_THRESHOLD)
     channel = replace(channel, by_patch=by_patch, mixture=mixture)
     sample = drawn(map(channel.windows, patches()), _WINDOWS_FITTED)

@@ -90,8 +90,9 @@ def _answer(
     inner = (slice(mapper.margin, -mapper.margin),) * 2
     planes = whitened(picture.pixels.transpose(2, 0, 1), mapper.by_band)
     grids = mapper.features.of(planes, mapper.margin, mapper.network.spare)
-    pixels = np.ascontiguousarray(planes[:, *inner])
-    classes, probabilities = mapper.network.classify(grids, pixels, with_probabilities)
+    classes, probabilities = mapper.network.classify(
+        grids, planes, mapper.margin, with_probabilities
+    )
     if picture.mask is not None:
         classes *= picture.mask[inner]
     if probabilities is not None:

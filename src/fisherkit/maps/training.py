@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from fisherkit.arrays import Array
+from fisherkit.arrays import Array, FloatArray
 from fisherkit.heads.muon import Optimiser
 from fisherkit.maps.features import N_LEVELS, CellFeatures
 from fisherkit.maps.network import MapNetwork, spare_cells
@@ -25,14 +25,14 @@ _RATE = 0.015
 _HELD_OUT_UNTIL = 0.6  # of the rounds
 _SHORT_SIGHTED = 0.3  # the share of steps that leave coarser levels out
 _TOLERANCE = 0.005  # of mean IoU, within which the network with fewer levels wins
-_BYTES, _BYTES_A_BAND = 160 << 20, 10 << 20  # a round's crops; what each thread draws them from
+_BYTES, _BYTES_A_BAND = 220 << 20, 10 << 20  # a round's crops; what each thread draws them from
 _MOST_VALIDATED = 48  # sheets
 
 
 def usual_rounds(sheets: Sequence[Sheet]) -> int:
     """More for more labels: from 4 for a few strokes to 48."""
     n_cells = sum(np.count_nonzero(sheet.regions) for sheet in sheets)
-    return int(np.clip(n_cells**0.5 / 50, 4, 48))
+    return int(np.clip(n_cells**0.5 / 30, 4, 48))
 
 
 def affordable_jobs(n_bands: int) -> int:
@@ -72,7 +72,7 @@ def train(
                 rate = _RATE * min(20 * progress, 1 - progress)
                 is_short = number < n_held and rng.random() < _SHORT_SIGHTED
                 cut = network.cut(int(rng.integers(N_LEVELS))) if is_short else network
-                _step(cut, optimiser, crops[start : start + batch], rate)
+                _step(cut, optimiser, crops[start : start + batch], rate, rng)
             del crops
             if number + 1 == n_held:
                 network, confusion = _validated(features, network, sheets)
@@ -80,9 +80,19 @@ def train(
     return CellFeatures(features.levels[: len(network.levels)]), network, confusion
 
 
-def _step(network: MapNetwork, optimiser: Optimiser, crops: list[Crop], rate: float) -> None:
-    shards = [crops[number::_SHARDS] for number in range(_SHARDS)]
-    parts = thread_map(lambda s: network.gradients(*batch_of(s, len(network.levels))), shards)
+def _step(
+    network: MapNetwork,
+    optimiser: Optimiser,
+    crops: list[Crop],
+    rate: float,
+    rng: np.random.Generator,
+) -> None:
+    def of_shard(number: int) -> list[FloatArray]:
+        shard = crops[number::_SHARDS]
+        return network.gradients(*batch_of(shard, len(network.levels), generators[number]))
+
+    generators = rng.spawn(_SHARDS)
+    parts = thread_map(of_shard, range(_SHARDS))
     for number, gradients in enumerate(zip(*parts, strict=True)):
         optimiser.step(number, sum(gradients[1:], gradients[0]), rate)
 
@@ -106,7 +116,8 @@ def _confusions(features: CellFeatures, network: MapNetwork, sheet: Sheet) -> li
     """That of the sheet's held-out pixels for each number of levels, from none."""
     planes, margin = sheet.planes(), sheet.margin
     grids = features.of(planes, margin, network.spare)
-    pixels = np.ascontiguousarray(planes[:, margin:-margin, margin:-margin])
     truth = sheet.classes(sheet.held_cells & sheet.is_inner)
-    answers = (network.cut(n).classify(grids[:n], pixels, False)[0] for n in range(N_LEVELS + 1))
+    answers = (
+        network.cut(n).classify(grids[:n], planes, margin, False)[0] for n in range(N_LEVELS + 1)
+    )
     return [confusion_of(truth, each, network.by_unit.shape[1]) for each in answers]

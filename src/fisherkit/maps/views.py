@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from fisherkit._kernels import native, resize
 from fisherkit.arrays import FloatArray, IntArray
 from fisherkit.maps.features import CELL, N_LEVELS, CellFeatures
+from fisherkit.maps.network import taps_of
 from fisherkit.maps.sheets import Sheet
 from fisherkit.runtime.executors import thread_map
 
@@ -21,6 +21,7 @@ _ZOOM, _LIGHT = 0.3, 0.05  # the deviations of the log scale, and of each band's
 _WARPED = 0.7  # the share of views at any angle and scale
 _PASTED = 0.8  # the share with parts of another pasted in, if next to nothing is labelled
 _PART = 64  # about the side of such a part
+_DROPPED = 0.15  # the share of its features that a crop goes without
 
 
 class View(NamedTuple):
@@ -31,11 +32,11 @@ class View(NamedTuple):
 
 
 class Crop(NamedTuple):
-    """The features of a square of CROP pixels, and the place, bands and class of some of those."""
+    """The features of a square of CROP pixels, and the place, taps and class of some of those."""
 
     grids: list[FloatArray]
     pixels: IntArray
-    bands: FloatArray
+    tapped: FloatArray
     truth: IntArray
 
 
@@ -110,11 +111,14 @@ class Viewer:
         return turn * np.exp(rng.normal(0, _ZOOM)) if is_warped else turn.round()
 
 
-def batch_of(crops: Sequence[Crop], n_levels: int) -> tuple:
-    """The arguments of `MapNetwork.gradients`."""
-    grids, pixels, bands, truth = zip(*crops, strict=True)
+def batch_of(crops: Sequence[Crop], n_levels: int, rng: np.random.Generator) -> tuple:
+    """The arguments of `MapNetwork.gradients`, with some features of each crop left out."""
+    grids, *others = zip(*crops, strict=True)
     stacked = [np.array([each[level] for each in grids]) for level in range(n_levels)]
-    return stacked, _blends()[np.array(pixels)], np.array(bands), np.array(truth)
+    for each in stacked:
+        is_kept = rng.random((len(each), 1, 1, each.shape[3])) > _DROPPED
+        each *= is_kept / np.float32(1 - _DROPPED)
+    return stacked, *map(np.array, others)
 
 
 def _view(
@@ -178,7 +182,10 @@ def _crops(
     ahead = np.take_along_axis(ends[chosen] - within, which, axis=1)
     row, column, y, x = np.unravel_index(sums.searchsorted(draws + ahead), squares.shape)
     y, x = row * _STEP + y, column * _STEP + x
-    bands, truth = view.planes[:, y + margin, x + margin], view.classes[y, x] - 1
+    width = view.planes.shape[1]
+    taps = taps_of(len(view.planes)) @ (width**2, width, 1)
+    tapped = view.planes.take(((y + margin) * width + x + margin)[..., None] + taps)
+    pixels, truth = np.stack([y, x], axis=2), view.classes[y, x] - 1
     for number, first in enumerate(chosen[:, 0].tolist()):
         top, left = (_STEP * each for each in divmod(first, n_steps))
         parts = []
@@ -186,13 +193,4 @@ def _crops(
             cell = CELL << level
             side = len(grid) - (SIDE - CROP) // cell
             parts.append(grid[top // cell :, left // cell :][:side, :side])
-        pixels = (y[number] - top) * CROP + x[number] - left
-        yield Crop(parts, pixels, bands[:, number].T, truth[number])
-
-
-@cache
-def _blends() -> FloatArray:
-    """(pixels, cells) the bilinear shares of a crop's cells, which have a margin of one."""
-    centres = (np.arange(CROP) + 0.5) / CELL + 0.5
-    shares = (1 - np.abs(centres[:, None] - np.arange(CROP // CELL + 2))).clip(0)
-    return np.kron(shares, shares).astype(np.float32)
+        yield Crop(parts, pixels[number] - (top, left), tapped[number], truth[number])

@@ -135,7 +135,9 @@ def _run_tile(
     planes, mask, notes = picture.pixels.transpose(2, 0, 1), picture.mask, picture.notes
     del picture
     if np.any(padding):
-        planes = np.pad(planes, [(0, 0), *padding], "symmetric")
+        # Twice as fast as padding both axes, which takes copies on the way.
+        rows = np.pad(np.arange(planes.shape[1]), padding[0], "symmetric")
+        planes = np.pad(planes, [(0, 0), (0, 0), padding[1]], "symmetric").take(rows, axis=1)
         mask = None if mask is None else np.pad(mask, padding, "symmetric")
     if mask is not None:
         _fill_gaps(planes, mask, step)
