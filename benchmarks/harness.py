@@ -33,6 +33,11 @@ METRICS = {
 }
 PLAIN = ["--set", "symmetry=false"]  # the Fisher vector of the papers
 _PACKAGES = ("fisherkit", "numpy", "scipy", "scikit-learn", "scikit-image", "pillow", "torch")
+# A process's peak memory starts from that of its parent, so a small one stands in between.
+_LAUNCHER = """import os, sys
+_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
+print(usage.ru_maxrss)
+sys.exit(bool(status))"""
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
@@ -69,13 +74,12 @@ def fisherkit(*arguments: object) -> Run:
     command = [sys.executable, "-m", "fisherkit", *map(str, arguments), "--json"]
     print("$ fisherkit", *command[3:-1], file=sys.stderr, flush=True)
     started = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        assert process.stdout is not None
-        lines = process.stdout.readlines()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
+    launched = [sys.executable, "-S", "-c", _LAUNCHER, *command]
+    process = subprocess.run(launched, stdout=subprocess.PIPE, text=True)
+    if process.returncode:
         sys.exit(f"The command failed: {' '.join(command)}")
-    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    *lines, most = process.stdout.splitlines()
+    peak = int(most) * (1 if sys.platform == "darwin" else 1024)
     return Run(json.loads(lines[-1]), round(time.perf_counter() - started, 1), peak)
 
 

@@ -88,7 +88,7 @@ class MapNetwork:
         classes = np.empty(size, np.uint8)
         shape = self.by_unit.shape[1], *size
         probabilities = np.empty(shape, np.float32) if with_probabilities else None
-        taps = taps_of(len(planes)) + (0, margin, margin)
+        taps = np.add(taps_of(len(planes)), (0, margin, margin))
         by_tap = _contrasts(len(taps)) @ self.by_input[:-1]
         native.classify_pixels(cells, planes, taps, by_tap, self.by_unit, classes, probabilities)
         return classes, probabilities
