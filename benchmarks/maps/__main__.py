@@ -71,8 +71,10 @@ def run_slide(options: argparse.Namespace) -> dict[str, Any]:
     first, second, model = (options.work / name for name in ("a.svs", "b.svs", "slide.fisher"))
     middles, _ = scenes.write_slide(first, options.data / "kather" / "train", 8)
     _, whole = scenes.write_slide(second, options.data / "kather" / "test", 6)
-    harness.fisherkit("map", "train", first, "--labels", middles, "--out", model)
-    return harness.fisherkit("map", "evaluate", model, second, "--labels", whole).output
+    given = first, "--labels", middles
+    trained = harness.fisherkit("map", "train", *given, "--out", model, "--jobs", 2)
+    measures = harness.fisherkit("map", "evaluate", model, second, "--labels", whole).output
+    return measures | {"train_seconds": trained.seconds}
 
 
 def main() -> None:

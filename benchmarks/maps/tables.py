@@ -34,6 +34,6 @@ def scenes(entries: dict[str, Any]) -> str:
 
 
 def slide(entries: dict[str, Any]) -> str:
-    entry = entries["slide"]
+    entry, header = entries["slide"], ["Mean IoU", "Pixel accuracy", "Training on two cores"]
     row = [f"{value:.3f}" for value in (entry["miou"], entry["pixel_accuracy"])]
-    return table(["Mean IoU", "Pixel accuracy"], [row])
+    return table(header, [[*row, f"{entry['train_seconds']:.0f} s"]])

@@ -84,6 +84,7 @@ def test_the_network_and_its_gradients_are_those_of_autograd(kernels, n_levels):
     network = MapNetwork.random(LENGTHS, 2, 3, rng).cut(n_levels)
     for matrix in network.matrices:
         matrix[-1] = rng.normal(size=matrix.shape[1]) / 4
+    network.by_input[2:] = rng.normal(size=network.by_input[2:].shape) / 16
     sides = [(CROP // CELL >> level) + 2 * spare for level, spare in enumerate(spare_cells())]
     shapes = [(2, side, side, length) for side, length in zip(sides, LENGTHS, strict=True)]
     grids = [rng.standard_normal(shape, np.float32) for shape in shapes[:n_levels]]

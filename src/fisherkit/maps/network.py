@@ -59,7 +59,8 @@ class MapNetwork:
             last = matrix(sides[-1] ** 2 * depth, below, 0.7)
             levels.append([matrix(length, depth, 1), *inner, last])
             below = depth
-        by_input = matrix(n_bands + len(_NEIGHBOURS), _PIXEL_DEPTH, 0.7)
+        # The neighbours start without weight, or a noisy picture would drown all else at first.
+        by_input = np.pad(matrix(n_bands, _PIXEL_DEPTH, 0.7), [(0, len(_NEIGHBOURS)), (0, 0)])
         return cls(levels, by_input, matrix(_PIXEL_DEPTH, n_classes, 0.3))
 
     @property
