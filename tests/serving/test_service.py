@@ -13,7 +13,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, nullcontext
 from functools import partial
+from multiprocessing.process import BaseProcess
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -256,6 +258,8 @@ def test_a_worker_that_ends_is_replaced_by_one_of_the_same_model_only(tmp_path):
         end_worker()
         assert client.ask() == expected
         end_worker()
+        with mock.patch.object(BaseProcess, "is_alive", return_value=True):  # so it ends meanwhile
+            assert client.ask()[0] == 500
         fk.save(fk.load(FOLDER / "linear-1.fisher"), file)
         for status, answer in (client.ask(), client.ask("/health", None)):
             assert status == 503

@@ -48,14 +48,6 @@ def create_app(pool: Pool, limits: Limits, token: str | None = None) -> FastAPI:
             raise HTTPException(503, pool.failure)
         return Health(status="ok", kind=pool.kind)
 
-    @app.post(
-        task.route,
-        operation_id=task.route.lstrip("/"),
-        summary=task.summary,
-        response_model=task.schema,
-        responses=_refusals(limits, token),
-        openapi_extra=_description(task, token),
-    )
     async def answer(request: Request) -> Response:
         if token is not None:
             _check_token(request, token)
@@ -63,6 +55,17 @@ def create_app(pool: Pool, limits: Limits, token: str | None = None) -> FastAPI:
         with pool.place():
             sample = await read_upload(request, options.name, limits)
             return Response(await pool.answer(sample, options), media_type="application/json")
+
+    # The plain route comes first, and answers in less time. FastAPI's gives the description.
+    app.add_route(task.route, answer, ["POST"])
+    app.post(
+        task.route,
+        operation_id=task.route.lstrip("/"),
+        summary=task.summary,
+        response_model=task.schema,
+        responses=_refusals(limits, token),
+        openapi_extra=_description(task, token),
+    )(answer)
 
     async def refuse(request: Request, error: Exception) -> Response:
         status, message = _status_and_message(error, task)
