@@ -110,6 +110,8 @@ class ImageModel(Estimator):
     ) -> Generator[tuple[int, Result]]:
         """Each readable row with its result. `answer` gives those of a batch from its `blocks`."""
         samples, extractor = as_samples(X, masks), self.extractor_.keeping({*blocks})
+        if extractor.blocks == self.extractor_.blocks:  # a copy would work out its tables anew
+            extractor = self.extractor_
 
         def batches() -> Generator[list[tuple[int, Result]]]:
             with self._using_own_options(), notices_about(self.extractor_):
