@@ -20,9 +20,8 @@ def accuracy(entries: dict[str, Any]) -> str:
         row, runs = [], [entries[f"fisherkit/{name}"]["seeds"] for name in names]
         for key in _AUROCS:
             own = [mean(each[key] for each in seed) for seed in zip(*runs, strict=True)]
-            peers = [entries.get(f"peer/{name}") for name in names]
-            peer = f"{mean(each[key] for each in peers):.3f}" if all(peers) else "not measured"
-            row += [f"{mean(own):.3f} ({min(own):.3f}–{max(own):.3f})", peer]
+            peer = mean(entries[f"peer/{name}"][key] for name in names)
+            row += [f"{mean(own):.3f} ({min(own):.3f}–{max(own):.3f})", f"{peer:.3f}"]
         for key, whole in (("false_alarms", "n_good"), ("misses", "n_defective")):
             row.append(f"{mean(each[key] / each[whole] for run in runs for each in run):.1%}")
         return row

@@ -56,7 +56,7 @@ class CellScorer:
 
     def evidence(self, piece: Piece) -> Evidence:
         """For every cell of the piece's planes."""
-        readings, distances, wide = list[Reading](), list[Reading](), []
+        readings, distances, wide = list[Reading](), list[Reading](), list[FloatArray]()
         for level, (found, cell) in enumerate(zip(textures(piece), CELLS, strict=True)):
             places = piece.places(cell)
             usual = read([expected(self.layout[level], piece, piece.centres(cell))])
