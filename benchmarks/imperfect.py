@@ -5,6 +5,7 @@ The comparison of suspects needs cleanlab, which is no dependency: `pip install 
 
 import argparse
 import csv
+import functools
 import io
 from collections.abc import Iterator
 from importlib import metadata
@@ -46,6 +47,11 @@ def _shuffled_classes(data: Path, draw: int) -> list[str]:
     return np.random.default_rng(draw).permutation(names).tolist()
 
 
+def _cache(options: argparse.Namespace) -> Path:
+    """For the runs that are not timed."""
+    return options.work / "imperfect"
+
+
 def measure_rare(options: argparse.Namespace) -> Entries:
     data = options.data / "kather"
     for common, rare in _PAIRS:
@@ -54,7 +60,7 @@ def measure_rare(options: argparse.Namespace) -> Entries:
         is_rare = np.array(_labels(test)) == rare
         arguments: Any = {}, {"class_weight": "balanced"}, {"recall": {rare: 0.95}}
         for remedy, params in zip(_REMEDIES, arguments, strict=True):
-            model = fk.ImageClassifier(cache=options.work / "rare", **params)
+            model = fk.ImageClassifier(cache=_cache(options), **params)
             is_flagged = model.fit(train, _labels(train)).predict(test) == rare
             entry[remedy] = [is_flagged[is_rare].mean(), is_flagged[~is_rare].mean()]
         yield f"{rare} among {common}", {"found_and_false": entry}
@@ -81,13 +87,16 @@ def measure_unfamiliar(options: argparse.Namespace) -> Entries:
     data, strangers = options.data / "ucmerced", _strangers(options.data)
     for n_known, n_unseen, per_class, n_draws in _OPEN_SETS:
         for draw in range(n_draws):
+            key = f"{n_known} classes of {per_class}/{draw}"
+            if not _is_wanted(options, f"unfamiliar/{key}"):
+                continue
             classes = _shuffled_classes(data, draw)
             known, unseen = classes[:n_known], classes[-n_unseen:]
             train, test = (
                 _tiles(data, "train", known, per_class),
                 _tiles(data, "test", known + unseen),
             )
-            model = fk.ImageClassifier().fit(train, _labels(train))
+            model = fk.ImageClassifier(cache=_cache(options)).fit(train, _labels(train))
             _, values, probabilities = map(
                 np.array, zip(*model.iter_familiarity(test), strict=True)
             )
@@ -100,7 +109,7 @@ def measure_unfamiliar(options: argparse.Namespace) -> Entries:
                 "kept": np.mean(values[is_known] >= 0),
                 "unseen": np.mean(values[~is_known] < 0),
             }
-            yield f"{n_known} classes of {per_class}/{draw}", entry | rejected
+            yield key, entry | rejected
 
 
 def measure_suspects(options: argparse.Namespace) -> Entries:
@@ -111,7 +120,8 @@ def measure_suspects(options: argparse.Namespace) -> Entries:
     classes, given = np.unique(_labels(paths), return_inverse=True)
     swapped = rng.permutation(len(paths))[: round(_SWAPPED_SHARE * len(paths))]
     given[swapped] = (given[swapped] + rng.integers(1, len(classes), len(swapped))) % len(classes)
-    result = fk.cross_validate(fk.ImageClassifier(), paths, classes[given])
+    model = fk.ImageClassifier(cache=_cache(options))
+    result = fk.cross_validate(model, paths, classes[given], folds=3)
     lists = {
         "`--suspects`": [each.row for each in result.suspects],
         f"cleanlab {metadata.version('cleanlab')}": find_label_issues(
@@ -134,30 +144,38 @@ def measure_updates(options: argparse.Namespace) -> Entries:
             csv.writer(file).writerows([("path", "label"), *rows])
         return work / f"{name}.csv"
 
-    classes = _shuffled_classes(data, 0)
+    def tested(*command: object) -> dict[str, Any]:
+        run = harness.fisherkit(*command, "--out", model := work / "tested.fisher")
+        measures = harness.fisherkit("evaluate", model, data / "test").output
+        return {
+            "seconds": run.seconds,
+            "top1": measures["top1"],
+            "class_recall": measures["class_recall"],
+            "bytes": model.stat().st_size,
+            "advised": bool(run.output.get("update", {}).get("retrain")),
+        }
+
+    @functools.cache
+    def retrained(paths: frozenset[Path]) -> dict[str, Any]:
+        return tested("train", listed("all", sorted(paths)))
+
+    classes, first = _shuffled_classes(data, 0), work / "first.fisher"
     for n_known, n_added, per_class in _UPDATES:
         if not _is_wanted(options, f"updates/{(key := f'{n_known}+{n_added}')}"):
             continue
         old = _tiles(data, "train", classes[:n_known])
         new = _tiles(data, "train", classes[n_known:], per_class)
-        first, entry = work / "first.fisher", {"n_old": len(old), "n_new": len(new)}
-        harness.fisherkit("train", listed("old", old), "--updatable", "--out", first)
-        commands = {
-            "update": ("update", first, listed("new", new)),
-            "train": ("train", listed("all", old + new)),
+        harness.fisherkit(
+            "train", listed("old", old), "--updatable", "--cache", _cache(options), "--out", first
+        )
+        runs = {
+            "update": tested("update", first, listed("new", new)),
+            "train": dict(retrained(frozenset(old + new))),
         }
-        for name, command in commands.items():
-            run = harness.fisherkit(*command, "--out", model := work / f"{name}.fisher")
-            tested = harness.fisherkit("evaluate", model, data / "test").output
-            recalls = [tested["class_recall"][each] for each in classes[n_known:]]
-            entry[name] = {
-                "seconds": run.seconds,
-                "top1": tested["top1"],
-                "new_recall": np.mean(recalls),
-                "bytes": model.stat().st_size,
-                "advised": bool(run.output.get("update", {}).get("retrain")),
-            }
-        yield key, entry
+        for run in runs.values():
+            recalls = run.pop("class_recall")
+            run["new_recall"] = np.mean([recalls[each] for each in classes[n_known:]])
+        yield key, {"n_old": len(old), "n_new": len(new)} | runs
 
 
 def _is_wanted(options: argparse.Namespace, key: str) -> bool:
