@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import fisherkit as fk
+from fisherkit.pipeline.familiarity import clues
 from tests.fixtures.make import FOLDER
 from tests.synthetic import PLAIN, TINY, collages, stripes, textures
 
@@ -25,8 +26,9 @@ def test_the_value_follows_from_the_whole_vectors(model):
     images, parts = textures(4, seed=2)[0], model.familiarity_
     known, vectors = model.embed(textures(25)[0]).astype(float), model.embed(images).astype(float)
     crowding = np.sort(known @ known.T, axis=1)[:, -6:-1].mean(axis=1)
-    likeness = vectors @ known.T
-    nearness = np.log(likeness.max(axis=1) * (likeness / np.sqrt(crowding)).max(axis=1))
+    likeness, labels = vectors @ known.T / crowding**0.75, np.array(textures(25)[1])
+    answers = zip(likeness, model.predict(images), strict=True)
+    nearness = np.log([row[labels == answer].max() for row, answer in answers])
     best = model.branches_[0].heads[0].class_scores(vectors).max(axis=1)
     expected = parts.factors @ [nearness, best.clip(max=parts.ceilings[1])] + parts.offset
     np.testing.assert_allclose(model.familiarity(images), expected, atol=0.15)
@@ -85,3 +87,9 @@ def test_a_model_that_cannot_tell_says_so():
     ):
         with pytest.raises(fk.InputError, match="Train it again"):
             model.familiarity(images)
+
+
+def test_only_the_best_class_lends_its_likeness_if_it_has_references():
+    likeness, columns = np.tile([0.2, 0.8], (3, 1)), np.array([0, 1])
+    nearness = clues(likeness, columns, np.array([1 / 16, 1]), np.eye(3))[:, 0]
+    np.testing.assert_allclose(np.exp(nearness), [0.2 * 8, 0.8, 0.2 * 8])

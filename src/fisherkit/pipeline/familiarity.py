@@ -14,6 +14,7 @@ from fisherkit.pipeline.blocks import Blocks, MeanRows, Weights
 from fisherkit.pipeline.extractor import Extractor, encode_channels
 
 LEAST_LIKENESS = 1e-3  # so that it has a logarithm
+_DISCOUNT = 0.75  # the power of the crowding; part of the file format
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +24,7 @@ class Familiarity:
     Attributes:
         references: Sketches of the weighted blocks of some training images.
         rows: (references,) their places in the training set.
+        columns: (references,) their classes, or -1 where an image has a set of labels.
         n_fitted: How many first rows of that set the mixtures were fitted to.
         crowding: (references,) how like each one its nearest others are.
         ceilings, factors: (2,) for the clues. A high score cannot make up for a low likeness.
@@ -33,6 +35,7 @@ class Familiarity:
     weights: Weights
     references: Sketches
     rows: IntArray
+    columns: IntArray
     n_fitted: int
     crowding: FloatArray
     ceilings: FloatArray
@@ -49,7 +52,7 @@ class Familiarity:
             vars(self)["_folded"] = np.vstack([known, *self._decoys(extractor)])
         products = matmul(self._fold(views), vars(self)["_folded"].T)
         likeness, to_decoys = np.split(products, [len(self.rows)], axis=1)
-        capped = np.minimum(clues(likeness, self.crowding, scores), self.ceilings)
+        capped = np.minimum(clues(likeness, self.columns, self.crowding, scores), self.ceilings)
         values = capped @ self.factors + self.offset
         lead = np.log(_nearest(likeness) / _nearest(to_decoys))
         return np.where(lead < 0, np.minimum(values, lead), values)
@@ -70,13 +73,18 @@ class Familiarity:
         return [*self._fold([extractor.as_blocks(encode_channels(extractor.channels, scenes))])]
 
 
-def clues(likeness: FloatArray, crowding: FloatArray, scores: FloatArray) -> FloatArray:
+def clues(
+    likeness: FloatArray, columns: IntArray, crowding: FloatArray, scores: FloatArray
+) -> FloatArray:
     """(n, 2) the log of the best `likeness` (n, references), and the best class's score.
 
-    The likeness is taken as it is, and again discounted where all images are alike, as those of a
+    Only references of the best class count, if it has any: a stranger often resembles one class
+    and is claimed by another. The likeness is discounted where all images are alike, as those of a
     plain texture are.
     """
-    nearness = np.log(_nearest(likeness) * _nearest(likeness / np.sqrt(crowding)))
+    is_counted = columns == scores.argmax(axis=1)[:, None]
+    is_counted |= ~is_counted.any(axis=1, keepdims=True)
+    nearness = np.log(_nearest(likeness * is_counted / crowding**_DISCOUNT))
     return np.stack([nearness, scores.max(axis=1)], axis=1)
 
 

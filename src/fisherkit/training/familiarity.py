@@ -82,12 +82,15 @@ def _fitted(
     likeness[held < n_fitted] += (1 - likeness[held < n_fitted]) / max(n_fitted * _SHARING, 10)
     if data.groups is not None:  # a new image has no other of its group to lean on
         likeness *= (data.groups[held, None] != data.groups[kept]) | ~data.is_training[held, None]
-    usual = clues(likeness, crowding, held_out.within(held).scores)
+    columns = np.full(len(kept), -1) if data.targets.multilabel else data.targets.indices[kept]
+    usual = clues(likeness, columns, crowding, held_out.within(held).scores)
     ceilings = np.array([np.inf, usual[:, 1].mean()])
     factors = _SHARES[data.targets.multilabel] / usual.std(axis=0).clip(min=1e-6)
     offset = -lower_bound(np.minimum(usual, ceilings) @ factors, _KEPT_SHARE)
     references = sketches.subset(np.searchsorted(rows, kept))
-    return Familiarity(weights, references, kept, n_fitted, crowding, ceilings, factors, offset)
+    return Familiarity(
+        weights, references, kept, columns, n_fitted, crowding, ceilings, factors, offset
+    )
 
 
 def _spread(data: TrainingSet, rows: IntArray, most: int, seed: int) -> IntArray:
