@@ -12,7 +12,7 @@ needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 needs_windows = pytest.mark.skipif(not IS_WINDOWS, reason="needs Windows")
 
 # Markup for a file's name, which on Windows cannot hold angle brackets.
-MARKUP, ESCAPED_MARKUP = ("&lt;", "&amp;lt;") if IS_WINDOWS else ("<b>&", "&lt;b&gt;&amp;")
+MARKUP, ESCAPED_MARKUP = ("b&lt;", "b&amp;lt;") if IS_WINDOWS else ("<b>&", "&lt;b&gt;&amp;")
 
 
 def native(path):

@@ -1,5 +1,4 @@
 import json
-import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 
@@ -29,7 +28,7 @@ def data(tmp_path, monkeypatch):
 
 
 def names(sets):
-    return [[entry.name.replace(os.sep, "/") for entry in entries] for entries in sets]
+    return [[entry.name for entry in entries] for entries in sets]
 
 
 def test_a_sound_set(data):
@@ -51,8 +50,8 @@ def test_each_problem_is_found(data):
         report = inspect_datasets(dataset_parts("."), pool.map)
     assert report.has_problems
     assert [entry.name for entry in report.unreadable] == [native("train/cat/0.png")]
-    assert names(report.conflicting) == [["train/cat/1.png", "train/dog/copy.bmp"]]
-    assert names(report.across_parts) == [["test/cat/4.png", "train/cat/leak.tif"]]
+    assert names(report.conflicting) == [[*map(native, ["train/cat/1.png", "train/dog/copy.bmp"])]]
+    assert names(report.across_parts) == [[*map(native, ["test/cat/4.png", "train/cat/leak.tif"])]]
     assert json.loads(json.dumps(asdict(report)))["conflicting"][0][1]["labels"] == ["dog"]
 
 

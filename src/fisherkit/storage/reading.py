@@ -24,11 +24,12 @@ def open_replaceable(path: str | os.PathLike[str]) -> BufferedReader:
 
 def read_at(file: IO[bytes], count: int, offset: int) -> bytes:
     """Up to `count` bytes from `offset`. Any thread may call it, if none moves the position."""
-    if sys.platform != "win32":
+    if sys.platform == "win32":
+        with _position_locks[file.fileno()]:
+            file.seek(offset)
+            return file.read(count)
+    else:
         return os.pread(file.fileno(), count, offset)
-    with _position_locks[file.fileno()]:
-        file.seek(offset)
-        return file.read(count)
 
 
 def stamp_of(path: Path) -> tuple[int, ...]:
