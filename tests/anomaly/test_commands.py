@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 import fisherkit as fk
 from tests.anomaly.parts import SPOT, holds, spotted, weaves
 from tests.cli.running import finish, refusal, run, start
-from tests.systems import ESCAPED_MARKUP, MARKUP
+from tests.systems import ESCAPED_MARKUP, MARKUP, native
 
 ODD_NAME = f"{MARKUP}crack"
 
@@ -76,7 +76,7 @@ def test_predicting_writes_a_map_and_an_overlay_for_each_namesake(model, data):
     records = run(*arguments).records
     assert run(*arguments).records == records  # the first run's files are no inputs
     assert len({each[kind] for each in records for kind in ("map", "overlay")}) == 14
-    record = next(each for each in records if each["path"].endswith("spot/1.png"))
+    record = next(each for each in records if each["path"].endswith(native("spot/1.png")))
     assert record["anomalous"] is True and holds(record["boxes"][0], SPOT)
     values = tifffile.imread(record["map"])
     assert (values.shape, values.dtype) == ((96, 96), np.float32)
