@@ -217,7 +217,7 @@ def unfamiliar(entries: dict[str, Any]) -> str:
     }
     rows = [
         [key.replace("/", ", draw "), *(f"{entry[name]:.3f}" for name in columns)]
-        for key, entry in _part(entries, "unfamiliar").items()
+        for key, entry in sorted(_part(entries, "unfamiliar").items())
     ]
     return table(["Trained on", *columns.values()], rows)
 
