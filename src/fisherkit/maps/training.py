@@ -32,7 +32,7 @@ _MOST_VALIDATED = 48  # sheets
 def usual_rounds(sheets: Sequence[Sheet]) -> int:
     """More for more labels: from 4 for a few strokes to 48."""
     n_cells = sum(np.count_nonzero(sheet.regions) for sheet in sheets)
-    return int(np.clip(n_cells**0.5 / 30, 4, 48))
+    return int(np.clip(n_cells**0.5 / 20, 4, 48))
 
 
 def affordable_jobs(n_bands: int) -> int:
