@@ -10,7 +10,7 @@ from sklearn.svm import SVC
 import fisherkit as fk
 from fisherkit.cli.demo import cut_tiles
 from fisherkit.training import selection
-from tests.spies import narrow_pursuit, spy
+from tests.spies import spy
 from tests.synthetic import ANGLES, TINY, TINY_FISHNET, TINY_MLP, collages, stripes, textures
 
 IMAGES, LABELS = textures(8)
@@ -171,13 +171,12 @@ def test_multi_label_as_sets_or_as_a_matrix(head):
     assert_array_equal(twin.predict_proba(new_images), probabilities)
 
 
-def test_accurate_preset_keeps_only_what_validation_supports(monkeypatch):
-    narrow_pursuit(monkeypatch)
+def test_accurate_preset_tells_mirror_images_apart():
     rng, labels = np.random.default_rng(0), [30, 150] * 9  # mirror images of each other
     images = [stripes(angle, rng) for angle in labels]
     model = fitted(images[:12], labels[:12], preset="accurate")
     assert model.score(images[12:], labels[12:]) == 1
-    assert not any("flip" in view for view in model.summary_["views"])
+    assert model.summary_["views"] == ["original", "crop80", "crop65"]
 
 
 @pytest.mark.parametrize(("arch", "layer"), [("svm", "fv"), ("hybrid", "x0"), ("fishnet", "fv2")])

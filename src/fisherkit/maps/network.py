@@ -186,7 +186,7 @@ def _blends(pixels: IntArray, side: int) -> "csr_array":
 
     (row, column), (down, across) = np.divmod(np.moveaxis(pixels, 2, 0) + (CELL + 1) / 2, CELL)
     first = (np.arange(len(pixels))[:, None] * side + row) * side + column
-    cells = first.astype(np.int32)[..., None] + np.int32([0, 1, side, side + 1])
+    cells = first.astype(np.int32)[..., None] + np.array([0, 1, side, side + 1], np.int32)
     shares = np.stack([y * x for y in (CELL - down, down) for x in (CELL - across, across)], axis=2)
     starts = np.arange(0, cells.size + 1, 4, dtype=np.int32)
     parts = np.float32(shares.ravel() / CELL**2), cells.ravel(), starts

@@ -212,7 +212,7 @@ def test_without_held_out_images_the_greedy_model_is_kept():
     ("arguments", "message"),
     [
         ({"arch": "fishnet"}, "Fisher network"),
-        ({"preset": "accurate"}, "fisher_layers=1"),
+        ({"settings": {"fisher_layers": 2}}, "fisher_layers=1"),
         ({"head": "rbf"}, "--head logistic"),
         ({"settings": {"reduction": "supervised"}}, "reduction=pca"),
         ({"n_components": 65536, "memory": "4G"}, "memory for fine-tuning"),
