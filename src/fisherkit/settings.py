@@ -149,7 +149,7 @@ class Settings(BaseModel):
     folds: Annotated[int, Field(ge=2, le=limits.LARGEST_COUNT)] = 5
 
     # Augmentation
-    augment: Annotated[Literal["none", "flip", "crops", "standard", "pursuit"], AnyCase] = "none"
+    augment: Annotated[Literal["none", "flip", "standard", "pursuit"], AnyCase] = "none"
     views: Names | None = None
     train_augment: bool = True
     test_augment: bool = True
@@ -211,7 +211,13 @@ PRESETS: dict[str, dict[str, Any]] = {
         "folds": 3,
     },
     "default": {},
-    "accurate": {"augment": "crops", "pyramid": True, "step": 3, "mixture_descriptors": 512_000},
+    "accurate": {
+        "step": 3,
+        "cell": 4,
+        "scales": 6,
+        "pyramid": True,
+        "mixture_descriptors": 512_000,
+    },
     "paper-hybrid": {
         **_AS_PUBLISHED,
         "arch": "hybrid",
@@ -260,7 +266,7 @@ def resolve(preset: str, *overrides: Mapping[str, Any] | None, has_labels: bool 
     if settings.symmetry if "symmetry" in values else has_labels and _suits_symmetry(settings):
         implied = {"symmetry": True, **_WITH_SYMMETRY}
         if "n_components" not in values:
-            implied["sift_components"] = 640 if name == "accurate" else 512
+            implied["sift_components"] = 768 if name == "accurate" else 512
     unset = {key: value for key, value in implied.items() if key not in values}
     return Settings.model_construct(set(given), **dict(settings) | unset)
 

@@ -176,7 +176,6 @@ def test_accurate_preset_tells_mirror_images_apart():
     images = [stripes(angle, rng) for angle in labels]
     model = fitted(images[:12], labels[:12], preset="accurate")
     assert model.score(images[12:], labels[12:]) == 1
-    assert model.summary_["views"] == ["original", "crop80", "crop65"]
 
 
 @pytest.mark.parametrize(("arch", "layer"), [("svm", "fv"), ("hybrid", "x0"), ("fishnet", "fv2")])

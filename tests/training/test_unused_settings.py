@@ -59,7 +59,7 @@ def test_idle_setting_is_named_before_the_long_work(notices, idle, others):
 @pytest.mark.parametrize(
     ("preset", "settings"),
     [
-        ("accurate", {"test_augment": False}),
+        ("accurate", {"augment": "flip", "test_augment": False}),
         ("default", {"fisher_layers": 2, "windows": 3, "augment": "pursuit", "pursuit_images": 7}),
         ("default", {"hidden": 7, "ensemble": 2, "bag_outputs": 7, "solver": "sgd"}),
         ("default", {"head": "rbf", "gamma": 7, "random_features": 7, "outputs": 7}),

@@ -166,7 +166,7 @@ class ModelOptions:
     arch: Annotated[str | None, option("NAME", "auto, svm, hybrid or fishnet.")] = None
     head: Annotated[str | None, option("NAME", "auto, svm, logistic, mlp, rbf or arccos.")] = None
     ensemble: Annotated[int | None, option("N", "Bag N networks.")] = None
-    augment: Annotated[str | None, option("NAME", "none, flip, crops, standard or pursuit.")] = None
+    augment: Annotated[str | None, option("NAME", "none, flip, standard or pursuit.")] = None
     no_test_augment: Annotated[bool, flag("Use the copies in training only.")] = False
     recall: Annotated[
         list[str] | None,

@@ -44,7 +44,7 @@ class ImageClassifier(ImageModel, Classifier):
         features: Among "sift", "lcs" and the names of pretrained networks.
         n_components: K, the Gaussians of each mixture.
         ensemble: The members of a bag of networks.
-        augment: "none", "flip", "crops", "standard" or "pursuit".
+        augment: "none", "flip", "standard" or "pursuit".
         test_augment: Whether predictions use the transformed copies too.
         class_weight: "balanced", or a dict from class to what a miss of it costs.
         recall: A dict from class to the share of its images to catch, such as {"crack": 0.95}.

@@ -23,12 +23,6 @@ from fisherkit.training.training_set import TrainingSet
 
 logger = logging.getLogger("fisherkit")
 
-_FIXED_VIEWS: dict[str, Views] = {
-    "none": (),
-    "flip": ("flip",),
-    "crops": ("crop80", "crop65"),
-    "standard": STANDARD_VIEWS,
-}
 _MOST_TRANSFORMATIONS = 4
 _FINALISTS = 10  # of a round, which go on to the next and are composed with its winner
 _IMAGES_PER_CLASS = 6
@@ -46,7 +40,7 @@ def choose_views(labelled: Labelled, settings: Settings) -> tuple[list[Views], l
     elif settings.augment == "pursuit":
         extra = pursue(labelled, settings)
     else:
-        extra = _FIXED_VIEWS[settings.augment]
+        extra = {"none": (), "flip": ("flip",), "standard": STANDARD_VIEWS}[settings.augment]
     views = tuple(dict.fromkeys((*ORIGINAL, *extra)))
     is_linear = settings.arch != "hybrid" and settings.head in ("auto", *LINEAR_HEADS)
     if is_linear and settings.train_augment and settings.test_augment:
