@@ -35,6 +35,7 @@ _ROWS_FOR_PROJECTION = 25_000  # each stands for eight
 # Of the patches that the mixture of few samples learns from: colour's, then SIFT's. A set's own
 # colours are worth more than its own shapes.
 _FEW_SAMPLES, _GENERATED_SHARES = 50, (0.5, 0.9)
+_FEWEST_TO_SPARE = 64  # Gaussians; a smaller mixture needs them all for the set's own patches
 
 
 class SymmetricChannel(FisherChannel):
@@ -92,7 +93,7 @@ class SymmetricChannel(FisherChannel):
     def _widened(self, sample: Patches, source: SceneSource) -> Patches:
         assert isinstance(self.descriptor, GridDescriptor)
         lack = math.log(AMPLE_SAMPLES / len(source)) / math.log(AMPLE_SAMPLES / _FEW_SAMPLES)
-        if lack <= 0:
+        if lack <= 0 or self.n_components < _FEWEST_TO_SPARE:
             return sample
         share = min(lack, 1) * _GENERATED_SHARES[isinstance(self.descriptor, DenseSift)]
         n_bands, seed = source.preparer.n_bands_, self.random_state
