@@ -149,10 +149,8 @@ def test_a_class_that_differs_only_by_a_mirror_is_still_learned():
 
 
 def test_a_texture_is_known_in_a_direction_that_training_never_showed():
-    rng, periods = np.random.default_rng(0), [5, 12] * 12
-
-    def images(degrees):
-        return [synthetic.stripes(degrees, rng, period=each) for each in periods]
-
+    # Each class shows three of its four moves, so validation can tell that they do not matter.
+    rng = np.random.default_rng(0)
     model = fk.ImageClassifier(settings=synthetic.TINY | {"symmetry": True})
-    assert model.fit(images(0), periods).score(images(90), periods) == 1
+    model.fit(slanted([5, 85, 95, 20, 70, 110] * 3, rng), list("aaabbb") * 3)
+    assert model.score(slanted([175, 160] * 8, rng), list("ab") * 8) == 1

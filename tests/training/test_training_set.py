@@ -133,8 +133,11 @@ def test_class_whose_images_are_all_unreadable_is_left_out(caplog):
 def test_sample_weights_settle_conflicting_labels(head):
     twins, labels = textures(8, seed=1)
     images, both = [*IMAGES, *twins], [*LABELS, *np.roll(labels, 1)]
+    # Validation counts all images alike, so on these labels its choices would be chance.
+    fixed = PLAIN | {"C": 1.0, "colour_weight": 0.2, "gamma": 0.25, "random_features": 512}
     for weights, expected in (([1, 1e-3], LABELS), ([1e-3, 1], np.roll(LABELS, 1))):
-        model = classifier(head=head, C=1.0).fit(images, both, sample_weight=np.repeat(weights, 24))
+        model = classifier(head=head, **fixed)
+        model.fit(images, both, sample_weight=np.repeat(weights, 24))
         assert np.mean(model.predict(textures(8, seed=2)[0]) == np.array(expected)) > 0.9
 
 
