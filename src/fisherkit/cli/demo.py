@@ -9,6 +9,7 @@ from typing import Annotated
 from fisherkit.cli.commands import option
 from fisherkit.cli.evaluate import evaluate
 from fisherkit.cli.options import (
+    CpuOptions,
     ImageOptions,
     Json,
     LabelOptions,
@@ -42,8 +43,11 @@ def demo(
         raise InputError(f"--task is {task}. Give one of {', '.join(_TASKS)}.")
     if task == "classify":
         _classify(out, run, as_json)
+    elif run.cache is not None or run.device not in (None, "cpu"):
+        raise InputError(f"--task {task} uses neither a cache nor a GPU. Leave those options out.")
     else:
-        import_module(f"{__package__}.{task}.demo").demo(out, run, as_json)
+        on_cpu = CpuOptions(run.jobs, run.memory, run.scheduler)
+        import_module(f"{__package__}.{task}.demo").demo(out, on_cpu, as_json)
 
 
 def _classify(out: Path, run: RunOptions, as_json: bool) -> None:

@@ -25,15 +25,30 @@ Report = Annotated[Path | None, option("FILE.html", "Also write a report.")]
 
 
 @dataclass(frozen=True)
-class RunOptions:
-    """How a long command runs."""
+class CpuOptions:
+    """How a long command runs that uses neither a cache nor a GPU."""
 
     title = "Running"
 
     jobs: Annotated[int | None, option("N", "Compute threads. [default: all CPUs]")] = None
     memory: Annotated[str | None, option("SIZE", "The memory budget, such as 4G.")] = None
-    cache: Annotated[Path | None, option("DIR", "Keep vectors and finished steps here.")] = None
     scheduler: Annotated[str | None, option("ADDRESS", "A Dask scheduler to use.")] = None
+
+    def params(self) -> dict[str, Any]:
+        """The same, as the arguments of an estimator."""
+        return {
+            "n_jobs": self.jobs,
+            "memory": self.memory,
+            "client": self.scheduler,
+            "verbose": True,
+        }
+
+
+@dataclass(frozen=True)
+class RunOptions(CpuOptions):
+    """How any other long command runs."""
+
+    cache: Annotated[Path | None, option("DIR", "Keep vectors and finished steps here.")] = None
     device: Annotated[str | None, option("cpu|cuda", "Where to compute. [default: cpu]")] = None
 
     def __post_init__(self) -> None:
@@ -43,23 +58,7 @@ class RunOptions:
             open_device(self.device)
 
     def params(self) -> dict[str, Any]:
-        """The same, as the arguments of an estimator."""
-        return {
-            "n_jobs": self.jobs,
-            "memory": self.memory,
-            "cache": self.cache,
-            "client": self.scheduler,
-            "device": self.device,
-            "verbose": True,
-        }
-
-    def uncached_params(self, models: str) -> dict[str, Any]:
-        """`params` for `models` that use neither a cache nor a GPU."""
-        if self.cache is not None or self.device not in (None, "cpu"):
-            raise InputError(
-                f"{models} use neither a cache nor a GPU. Leave out --cache and --device."
-            )
-        return {k: value for k, value in self.params().items() if k not in ("cache", "device")}
+        return super().params() | {"cache": self.cache, "device": self.device}
 
 
 @dataclass(frozen=True)

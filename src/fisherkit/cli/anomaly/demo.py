@@ -9,7 +9,7 @@ from fisherkit.cli.anomaly.options import PartOptions
 from fisherkit.cli.anomaly.predict import predict
 from fisherkit.cli.anomaly.train import train
 from fisherkit.cli.demo_files import write_pictures
-from fisherkit.cli.options import RunOptions
+from fisherkit.cli.options import CpuOptions
 
 if TYPE_CHECKING:
     from numpy.random import Generator
@@ -21,7 +21,7 @@ _N_TRAINING, _N_GOOD, _N_EACH_DEFECT = 150, 30, 4
 _DEFECTS = ("crack", "pit", "stain")
 
 
-def demo(out: Path, run: RunOptions, as_json: bool) -> None:
+def demo(out: Path, run: CpuOptions, as_json: bool) -> None:
     """Learn from drawn washers, and inspect others that have defects."""
     data, model, overlays = out / "washers", out / "washers.fisher", out / "washers-overlays"
     write_pictures(_pictures(data))

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from fisherkit.cli.anomaly.options import DetectorFile, PartOptions, open_detector
 from fisherkit.cli.commands import argument
 from fisherkit.cli.destinations import check_output
-from fisherkit.cli.options import Json, Report, RunOptions
+from fisherkit.cli.options import CpuOptions, Json, Report
 from fisherkit.cli.output import print_json, print_table
 
 
@@ -18,7 +18,7 @@ def evaluate(
     *,
     report: Report = None,
     images: PartOptions,
-    run: RunOptions,
+    run: CpuOptions,
     as_json: Json = False,
 ) -> None:
     """Measure a detector on good and defective parts."""

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import fisherkit as fk
 from fisherkit.cli.commands import argument, flag, option
 from fisherkit.cli.kinds import open_fitted
-from fisherkit.cli.options import RunOptions
+from fisherkit.cli.options import CpuOptions
 
 if TYPE_CHECKING:
     from fisherkit.images.samples import Sample
@@ -35,13 +35,8 @@ class PartOptions:
         return [replace(each, mask=mask) for each in find_samples(paths) if each.source != mask]
 
 
-def run_params(run: RunOptions) -> dict[str, Any]:
-    """The arguments of an `AnomalyDetector` that concern one run."""
-    return run.uncached_params("Defect detectors")
-
-
-def open_detector(path: Path, run: RunOptions) -> "fk.AnomalyDetector":
-    return open_fitted(path, "anomaly-detector").set_params(**run_params(run))
+def open_detector(path: Path, run: CpuOptions) -> "fk.AnomalyDetector":
+    return open_fitted(path, "anomaly-detector").set_params(**run.params())
 
 
 def summary_rows(detector: "fk.AnomalyDetector") -> list[tuple[str, str]]:

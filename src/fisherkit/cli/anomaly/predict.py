@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from fisherkit.cli.anomaly.options import DetectorFile, PartOptions, open_detector
 from fisherkit.cli.commands import option
 from fisherkit.cli.destinations import check_output
-from fisherkit.cli.options import Json, Paths, RunOptions
+from fisherkit.cli.options import CpuOptions, Json, Paths
 from fisherkit.cli.output import print_json, print_table
 from fisherkit.errors import InputError
 from fisherkit.serving.records import defect_record
@@ -33,7 +33,7 @@ def predict(
     ] = None,
     out: Annotated[Path | None, option("FILE.csv", "Write a table in place of printing.")] = None,
     images: PartOptions,
-    run: RunOptions,
+    run: CpuOptions,
     as_json: Json = False,
 ) -> None:
     """Score images, and show where their defects are."""

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Annotated
 
 import fisherkit as fk
-from fisherkit.cli.anomaly.options import PartOptions, run_params, summary_rows
+from fisherkit.cli.anomaly.options import PartOptions, summary_rows
 from fisherkit.cli.commands import argument, option
 from fisherkit.cli.destinations import check_output
-from fisherkit.cli.options import Json, RunOptions
+from fisherkit.cli.options import CpuOptions, Json
 from fisherkit.cli.output import print_json, print_table
 
 
@@ -27,7 +27,7 @@ def train(
     ] = None,
     seed: Annotated[int | None, option("N", "One seed gives one model. [default: 0]")] = None,
     images: PartOptions,
-    run: RunOptions,
+    run: CpuOptions,
     as_json: Json = False,
 ) -> None:
     """Learn what good parts look like."""
@@ -39,7 +39,7 @@ def train(
         max_pixels=max_pixels,
         strict=images.strict,
         random_state=seed,
-        **run_params(run),
+        **run.params(),
     )
     bad = [] if defects is None else images.find([str(defects)])
     known = {Path(str(each.source)).resolve() for each in bad}

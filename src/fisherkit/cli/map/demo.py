@@ -9,7 +9,7 @@ from fisherkit.cli.demo_files import write_pictures
 from fisherkit.cli.map.evaluate import evaluate
 from fisherkit.cli.map.predict import predict
 from fisherkit.cli.map.train import train
-from fisherkit.cli.options import RunOptions
+from fisherkit.cli.options import CpuOptions
 
 if TYPE_CHECKING:
     from fisherkit.arrays import Array
@@ -19,7 +19,7 @@ _SIDE, _N_FIELDS, _SPOT_RADIUS = 640, 24, 28
 _SCENES = ("scene", "other")
 
 
-def demo(out: Path, run: RunOptions, as_json: bool) -> None:
+def demo(out: Path, run: CpuOptions, as_json: bool) -> None:
     """Learn from a spot in each field of one patchwork of photos, and map another."""
     scene, labels, other, truth = write_scenes(out)
     model, result, report = out / "map.fisher", out / "other-map.tif", out / "map-report.html"

@@ -10,7 +10,7 @@ from fisherkit.cli.map.options import (
     measure_rows,
     open_model,
 )
-from fisherkit.cli.options import Json, Report, RunOptions
+from fisherkit.cli.options import CpuOptions, Json, Report
 from fisherkit.cli.output import print_json, print_table
 
 _MOST_SHOWN = 24
@@ -24,7 +24,7 @@ def evaluate(
     field: Field = None,
     level: Level = None,
     report: Report = None,
-    run: RunOptions,
+    run: CpuOptions,
     as_json: Json = False,
 ) -> None:
     """Measure a model's maps against labels."""

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import fisherkit as fk
 from fisherkit.cli.commands import argument, option
 from fisherkit.cli.kinds import open_fitted
-from fisherkit.cli.options import RunOptions
+from fisherkit.cli.options import CpuOptions
 
 MapModel = Annotated[Path, argument("MODEL", "A file written by map train.")]
 Images = Annotated[Path, argument("IMAGES", "A raster, or a folder of them.")]
@@ -23,15 +23,10 @@ Level = Annotated[
 ]
 
 
-def run_params(run: RunOptions) -> dict[str, Any]:
-    """The arguments of a `PixelClassifier` that concern one run."""
-    return run.uncached_params("Class maps")
-
-
-def open_model(path: Path, run: RunOptions, **given: Any) -> "fk.PixelClassifier":
+def open_model(path: Path, run: CpuOptions, **given: Any) -> "fk.PixelClassifier":
     """A saved model, with those of its arguments changed that were given."""
     changed = {name: value for name, value in given.items() if value is not None}
-    return open_fitted(path, "pixel-classifier").set_params(**run_params(run), **changed)
+    return open_fitted(path, "pixel-classifier").set_params(**run.params(), **changed)
 
 
 def measure_rows(measures: Mapping[str, Any]) -> list[tuple[str, str]]:

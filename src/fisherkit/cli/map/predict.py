@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from fisherkit.cli.commands import flag, option
 from fisherkit.cli.map.options import Level, MapModel, open_model
-from fisherkit.cli.options import Json, Paths, RunOptions
+from fisherkit.cli.options import CpuOptions, Json, Paths
 from fisherkit.cli.output import print_json, print_table
 from fisherkit.errors import InputError
 
@@ -23,7 +23,7 @@ def predict(
     preview: Annotated[bool, flag("Also write STEM.preview.png.")] = False,
     level: Level = None,
     strict: Annotated[bool, flag("Refuse an unreadable raster.")] = False,
-    run: RunOptions,
+    run: CpuOptions,
     as_json: Json = False,
 ) -> None:
     """Write the class map of each raster."""

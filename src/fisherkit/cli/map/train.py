@@ -7,8 +7,8 @@ from typing import Annotated
 import fisherkit as fk
 from fisherkit.cli.commands import flag, option
 from fisherkit.cli.destinations import check_output
-from fisherkit.cli.map.options import Field, Images, Labels, Level, run_params, summary_rows
-from fisherkit.cli.options import Json, RunOptions
+from fisherkit.cli.map.options import Field, Images, Labels, Level, summary_rows
+from fisherkit.cli.options import CpuOptions, Json
 from fisherkit.cli.output import print_json, print_table
 from fisherkit.errors import InputError
 
@@ -32,7 +32,7 @@ def train(
         int | None, option("N", "How long to train. [default: by the amount of labels]")
     ] = None,
     seed: Annotated[int | None, option("N", "One seed gives one model. [default: 0]")] = None,
-    run: RunOptions,
+    run: CpuOptions,
     as_json: Json = False,
 ) -> None:
     """Learn classes from labelled regions."""
@@ -51,7 +51,7 @@ def train(
         upright=upright,
         rounds=rounds,
         random_state=seed,
-        **run_params(run),
+        **run.params(),
     )
     rasters, files = find_labelled(images, labels)
     check_output(out, "model", *files, samples=rasters)
