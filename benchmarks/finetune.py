@@ -23,7 +23,7 @@ HELD_OUT = 0.2  # of the training part, for validation
 FROZEN = {"head": ("whitening", "mixture", "pca"), "all": ()}
 UNTUNED: dict[str, dict[str, Any]] = {
     "greedy": {"arch": "hybrid", "head": "logistic", "settings": {"outputs": 1024}},
-    "svm": {"arch": "svm"},
+    "svm": {"arch": "svm", "settings": {"symmetry": False}},
 }
 COLUMNS = {"svm": "Linear SVM", "greedy": "Greedy", "head": "Head only", "all": "`--finetune`"}
 
