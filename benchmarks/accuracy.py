@@ -144,10 +144,9 @@ def choices(entries: dict[str, Any]) -> str:
         if run in ("default", "accurate"):
             chosen = entry["training"]
             weights = ", ".join(f"{block} {w:.2f}" for block, w in chosen["weights"].items())
-            views = ", ".join(chosen["views"][1:]) or "none"
             score = f"{chosen['validation_score']:.3f}"
-            rows.append([run, TITLES[name], chosen["head"], weights, views, score])
-    return table(["Preset", "Set", "Head", "Weights", "Transformations", "Validation"], rows)
+            rows.append([run, TITLES[name], chosen["head"], weights, score])
+    return table(["Preset", "Set", "Head", "Weights", "Validation"], rows)
 
 
 if __name__ == "__main__":

@@ -120,7 +120,7 @@ class Results:
 
     def record(self, key: str, values: dict[str, Any]) -> None:
         machine = _machine()
-        cpu = f"{machine['cpu']} (family {machine['cpu_family']})"
+        cpu = "{cpu} (family {cpu_family}, model {cpu_model})".format_map(machine)
         entries = self.entries | {key: values | {"commit": _commit(), "cpu": cpu}}
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self.path.write_text(json.dumps({"machine": machine, "entries": entries}, indent=1) + "\n")
@@ -154,6 +154,8 @@ def _machine() -> dict[str, Any]:
     return {
         "cpu": cpu.get("model name", platform.processor()),
         "cpu_family": cpu.get("cpu family"),
+        # One family can span generations of different speed.
+        "cpu_model": cpu.get("model"),
         "cores": os.cpu_count(),
         "instruction_sets": LEVELS,
         "python": platform.python_version(),
