@@ -87,6 +87,7 @@ def _grid(
 
 
 def _scores_and_times(entries: dict[str, Any], runs: list[str]) -> str:
+    entries = {key: entry for key, entry in entries.items() if key.split("/")[0] in runs}
     usual = statistics.mode(entry["cpu"] for entry in entries.values())
     others = harness.cpus(entry for entry in entries.values() if entry["cpu"] != usual)
 
