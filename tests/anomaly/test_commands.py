@@ -50,6 +50,7 @@ def test_training_takes_only_the_good_images_of_a_set(data, tmp_path):
     arguments = "anomaly", "train", data, "--out", (out := tmp_path / "model.fisher")
     assert "broken.png" in refusal(*arguments, "--strict")
     assert "also an input" in refusal(*arguments[:-1], data / "train/good/0.png")
+    assert "--cache" in refusal(*arguments, "--cache", tmp_path)
     assert "neither a cache" in refusal("demo", "--task", "anomaly", "--cache", tmp_path)
     record = run(
         *arguments, "--defects", data / "test/spot", "--false-alarms", 0.1, "--json"
